@@ -24,11 +24,15 @@ pub enum Component {
     Nft,
     /// etcd, etcdctl and etcdutl.
     Etcd,
+    /// Helm.
+    Helm,
+    /// Traefik, of which nodes make an image.
+    Traefik,
 }
 
 impl Component {
     /// Every component.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::KubernetesServer,
         Self::KubernetesNode,
         Self::Kubectl,
@@ -37,6 +41,8 @@ impl Component {
         Self::CniPlugins,
         Self::Nft,
         Self::Etcd,
+        Self::Helm,
+        Self::Traefik,
     ];
 
     /// The name on the command line and in the lock file.
@@ -50,6 +56,8 @@ impl Component {
             Self::CniPlugins => "cni-plugins",
             Self::Nft => "nft",
             Self::Etcd => "etcd",
+            Self::Helm => "helm",
+            Self::Traefik => "traefik",
         }
     }
 
@@ -68,6 +76,8 @@ impl Component {
             Self::CniPlugins => &[],
             Self::Nft => &[Program::Nft],
             Self::Etcd => &[Program::Etcd, Program::Etcdctl, Program::Etcdutl],
+            Self::Helm => &[Program::Helm],
+            Self::Traefik => &[Program::Traefik],
         }
     }
 }
@@ -123,6 +133,10 @@ pub enum Program {
     Etcdctl,
     /// `etcdutl`
     Etcdutl,
+    /// `helm`
+    Helm,
+    /// `traefik`
+    Traefik,
 }
 
 impl Program {
@@ -136,6 +150,8 @@ impl Program {
             Self::Runc => Component::Runc,
             Self::Nft => Component::Nft,
             Self::Etcd | Self::Etcdctl | Self::Etcdutl => Component::Etcd,
+            Self::Helm => Component::Helm,
+            Self::Traefik => Component::Traefik,
         }
     }
 
@@ -156,13 +172,15 @@ impl Program {
             Self::Etcd => "etcd",
             Self::Etcdctl => "etcdctl",
             Self::Etcdutl => "etcdutl",
+            Self::Helm => "helm",
+            Self::Traefik => "traefik",
         }
     }
 
     pub(crate) const fn version_arguments(self) -> &'static [&'static str] {
         match self {
             Self::Kubectl => &["version", "--client"],
-            Self::Etcdctl | Self::Etcdutl => &["version"],
+            Self::Etcdctl | Self::Etcdutl | Self::Helm | Self::Traefik => &["version"],
             Self::ContainerdShim => &["-v"],
             _ => &["--version"],
         }
@@ -180,6 +198,6 @@ mod tests {
             assert!(component.programs().iter().all(|program| program.component() == component));
         }
         let error = "crun".parse::<Component>().unwrap_err().to_string();
-        assert!(error.contains("\"crun\"") && error.ends_with("runc, cni-plugins, nft, etcd"), "{error}");
+        assert!(error.contains("\"crun\"") && error.ends_with("nft, etcd, helm, traefik"), "{error}");
     }
 }

@@ -25,3 +25,28 @@ pub fn of_file(path: &Path) -> Result<String, FileError> {
         reader.consume(length);
     }
 }
+
+/// Takes the digest and the length of what is written to it.
+pub(crate) struct Tally(Context, u64);
+
+impl Tally {
+    pub(crate) fn new() -> Self {
+        Self(Context::new(&SHA256), 0)
+    }
+
+    pub(crate) fn finish(self) -> (String, u64) {
+        (hex::encode(self.0.finish()), self.1)
+    }
+}
+
+impl std::io::Write for Tally {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.update(bytes);
+        self.1 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,14 +1,16 @@
-//! Container images assembled in memory, so that a node needs no registry.
+//! Container images assembled on the node, so that a node needs no registry.
 //!
 //! The same description always gives the same bytes, and so the same image digest on every node.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
-use crate::digest;
+use crate::digest::{self, Tally};
 
 const PAUSE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 const DIR_MODE: u32 = 0o755;
@@ -17,6 +19,12 @@ const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 /// The archive of the image that holds a pod's namespaces. Its one program reaps orphans and exits on TERM or INT.
 pub fn pause(name: &str) -> Vec<u8> {
     Image::new(name).file("/pause", PAUSE, 0o555).entrypoint(["/pause"]).user("65535:65535").archive()
+}
+
+/// Traefik's image. It has this host's CAs, for ACME and for backends.
+pub fn traefik(name: &str, program: &Path) -> Image {
+    let image = Image::new(name).copy("/traefik", program, 0o555).entrypoint(["/traefik"]).user("65532:65532");
+    coracle_host::ca_bundle().iter().fold(image, |image, file| image.copy("/etc/ssl/cert.pem", file, 0o444))
 }
 
 /// An image of one layer, for this machine's architecture.
@@ -37,6 +45,7 @@ pub struct Image {
 #[derive(Clone, Debug)]
 enum Entry {
     File { content: Vec<u8>, mode: u32 },
+    Copy { source: PathBuf, mode: u32 },
     Dir { mode: u32 },
     Symlink { target: PathBuf },
 }
@@ -57,6 +66,11 @@ impl Image {
     /// Adds a regular file.
     pub fn file(self, path: impl AsRef<Path>, content: impl Into<Vec<u8>>, mode: u32) -> Self {
         self.add(path.as_ref(), Entry::File { content: content.into(), mode })
+    }
+
+    /// Adds a regular file that is read only as the archive is written, and so may be of any size.
+    pub fn copy(self, path: impl AsRef<Path>, source: &Path, mode: u32) -> Self {
+        self.add(path.as_ref(), Entry::Copy { source: source.to_owned(), mode })
     }
 
     /// Adds a folder.
@@ -94,15 +108,38 @@ impl Image {
     }
 
     /// The image as a tar file in the OCI layout, for `ctr images import` and `docker load`.
+    ///
+    /// # Panics
+    ///
+    /// If the source of a [copy](Self::copy) cannot be read.
     pub fn archive(&self) -> Vec<u8> {
+        let mut archive = Vec::new();
+        self.write_archive(&mut archive).expect("an image's paths and link targets are not empty and hold no NUL");
+        archive
+    }
+
+    /// The same as a stream. The layer is made twice, since its digest goes before it.
+    pub fn write_archive(&self, mut out: impl Write) -> io::Result<()> {
+        let (layer_sha256, layer_size) = write_tar(&self.entries, Tally::new())?.finish();
+        let mut header = header(EntryType::Regular, 0o444, layer_size);
+        header.set_path(Path::new("blobs/sha256").join(&layer_sha256))?;
+        header.set_cksum();
+        out.write_all(header.as_bytes())?;
+        // A tar's length is a multiple of its block size, so it needs no padding.
+        write_tar(&self.entries, &mut out)?;
+        write_tar(&self.descriptions(&layer_sha256, layer_size), out).map(drop)
+    }
+
+    /// All of the archive's files but the layer.
+    fn descriptions(&self, layer_sha256: &str, layer_size: u64) -> BTreeMap<PathBuf, Entry> {
         let mut blobs = BTreeMap::new();
         let mut store = |media_type: &str, content: Vec<u8>| {
-            let (sha256, size) = (digest::of_bytes(&content), content.len());
+            let (sha256, size) = (digest::of_bytes(&content), content.len() as u64);
             blobs.insert(Path::new("blobs/sha256").join(&sha256), Entry::File { content, mode: 0o444 });
-            json!({ "digest": format!("sha256:{sha256}"), "mediaType": media_type, "size": size })
+            descriptor(media_type, &sha256, size)
         };
         // The layer is not compressed, so its digest is also its diff ID.
-        let layer = store("application/vnd.oci.image.layer.v1.tar", tar_of(&self.entries));
+        let layer = descriptor("application/vnd.oci.image.layer.v1.tar", layer_sha256, layer_size);
         let config = store("application/vnd.oci.image.config.v1+json", bytes_of(self.config(&layer["digest"])));
         // Docker before 25 reads only this.
         let path_of = |blob: &Value| blob["digest"].as_str().map(|digest| digest.replace("sha256:", "blobs/sha256/"));
@@ -117,7 +154,7 @@ impl Image {
         for (name, value) in [("index.json", index), ("manifest.json", for_docker), ("oci-layout", layout)] {
             blobs.insert(name.into(), Entry::File { content: bytes_of(value), mode: 0o444 });
         }
-        tar_of(&blobs)
+        blobs
     }
 
     fn config(&self, diff_id: &Value) -> Value {
@@ -148,26 +185,36 @@ fn bytes_of(mut value: Value) -> Vec<u8> {
     value.to_string().into_bytes()
 }
 
-fn tar_of(entries: &BTreeMap<PathBuf, Entry>) -> Vec<u8> {
-    let mut tar = tar::Builder::new(Vec::new());
-    let written = entries.iter().try_for_each(|(path, entry)| {
-        let (kind, mode, content) = match entry {
-            Entry::File { content, mode } => (EntryType::Regular, *mode, content.as_slice()),
-            Entry::Dir { mode } => (EntryType::Directory, *mode, [].as_slice()),
-            Entry::Symlink { .. } => (EntryType::Symlink, 0o777, [].as_slice()),
-        };
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_size(content.len() as u64);
+fn descriptor(media_type: &str, sha256: &str, size: u64) -> Value {
+    json!({ "digest": format!("sha256:{sha256}"), "mediaType": media_type, "size": size })
+}
+
+fn write_tar<W: Write>(entries: &BTreeMap<PathBuf, Entry>, out: W) -> io::Result<W> {
+    let mut tar = tar::Builder::new(out);
+    for (path, entry) in entries {
         match entry {
-            Entry::Symlink { target } => tar.append_link(&mut header, path, target),
-            _ => tar.append_data(&mut header, path, content),
+            Entry::File { content, mode } => {
+                tar.append_data(&mut header(EntryType::Regular, *mode, content.len() as u64), path, &content[..])?;
+            }
+            Entry::Copy { source, mode } => {
+                let file = File::open(source)?;
+                tar.append_data(&mut header(EntryType::Regular, *mode, file.metadata()?.len()), path, file)?;
+            }
+            Entry::Dir { mode } => tar.append_data(&mut header(EntryType::Directory, *mode, 0), path, io::empty())?,
+            Entry::Symlink { target } => tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?,
         }
-    });
-    written.and_then(|()| tar.into_inner()).expect("an image's paths and link targets are not empty and hold no NUL")
+    }
+    tar.into_inner()
+}
+
+fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(size);
+    header
 }
 
 /// containerd stores a name as it is given, while the kubelet looks for the complete one.

@@ -39,7 +39,7 @@ pub use digest::of_file as sha256_of_file;
 pub use error::Error;
 pub use installed::Installed;
 pub use launcher::LIBRARY_LINKS;
-pub use relay::Relay;
+pub use relay::{Relay, Supply};
 
 /// The pinned version of Kubernetes, without a leading `v`.
 pub const KUBERNETES_VERSION: &str = "1.34.3";

@@ -20,6 +20,9 @@ pub struct Relay {
     pub url: String,
 }
 
+/// Gives the folder, with a relay whose credentials are today's, for a component that is needed long after the start.
+pub type Supply = std::sync::Arc<dyn Fn() -> Components + Send + Sync>;
+
 impl Components {
     /// Asks `relay` first for whatever is missing.
     #[must_use]

@@ -3,12 +3,14 @@
 pub mod backoff;
 pub mod cgroups;
 pub mod checks;
+pub mod connections;
 pub mod fs;
 pub mod kernel;
 pub mod lock;
 pub mod mounts;
 pub mod process;
 pub mod reload;
+pub mod sandbox;
 pub mod supervisor;
 pub mod tasks;
 
@@ -27,6 +29,16 @@ pub fn find_programs(name: &str) -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let dirs = std::env::split_paths(&path).chain(std::env::split_paths(STANDARD_PATH));
     dirs.map(|dir| dir.join(name)).filter(|program| program.is_absolute() && program.is_file()).collect()
+}
+
+/// The file with the CAs that this host trusts, if it has one.
+pub fn ca_bundle() -> Option<PathBuf> {
+    let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+    std::env::var_os("SSL_CERT_FILE")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual.map(PathBuf::from))
+        .find(|file| file.is_file())
 }
 
 /// An error and its causes on one line, for the log.

@@ -150,6 +150,34 @@ pub async fn reconcile<T: Clone, E: std::error::Error + 'static, F>(
     }
 }
 
+/// The input of a [`reconcile`] that has several: it changes whenever one of them does.
+#[derive(Clone, Debug, Default)]
+pub struct Changes(watch::Sender<()>);
+
+impl Changes {
+    /// Adds an input, for as long as `tasks` run.
+    #[must_use]
+    pub fn of<T: Send + Sync + 'static>(self, tasks: &Tasks, input: &watch::Receiver<T>) -> Self {
+        let (changes, mut input) = (self.clone(), input.clone());
+        tasks.spawn_loop("an input", async move {
+            while input.changed().await.is_ok() {
+                changes.announce();
+            }
+        });
+        self
+    }
+
+    /// Says that something else has changed.
+    pub fn announce(&self) {
+        self.0.send_replace(());
+    }
+
+    /// The receiving end.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.0.subscribe()
+    }
+}
+
 /// Like [`reconcile`], for a job that has no input.
 pub async fn repeat<E: std::error::Error + 'static, F>(
     job: &'static str,

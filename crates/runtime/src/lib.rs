@@ -21,6 +21,7 @@ use std::path::PathBuf;
 
 pub use self::containerd::{NAMESPACE, found_runtimes};
 pub use self::endpoints::Endpoints;
+pub use self::images::Assembler;
 pub use self::review::{Review, check, review};
 pub use self::start::{Runtime, STREAMING_PORT, end_foreign_pods, overlay_dir};
 
@@ -50,6 +51,8 @@ pub enum Error {
     CriPlugin(String, PathBuf),
     #[error("cannot import the pause image: {0}")]
     PauseImage(String),
+    #[error("cannot import the image: {0}")]
+    Assembly(String),
     #[error("the runtime answers: {0}")]
     Call(String),
     #[error("cannot start the proxy that rewrites image names")]

@@ -15,8 +15,11 @@ async fn every_program_runs_with_no_environment_and_reports_its_version() {
     let (installed, list) = (components.ensure(&Component::ALL).await.unwrap(), components.list());
     let by_flag =
         [KubeApiserver, KubeControllerManager, KubeScheduler, Kubelet, KubeProxy, Containerd, Ctr, Runc, Nft, Etcd];
-    let others = [(Kubectl, "version --client"), (ContainerdShim, "-v"), (Etcdctl, "version"), (Etcdutl, "version")];
-    for (program, arguments) in by_flag.map(|program| (program, "--version")).into_iter().chain(others) {
+    let others = [(Kubectl, "version --client"), (ContainerdShim, "-v")];
+    let by_command = [Etcdctl, Etcdutl, Helm, Traefik].map(|program| (program, "version"));
+    for (program, arguments) in
+        by_flag.map(|program| (program, "--version")).into_iter().chain(by_command).chain(others)
+    {
         let status = list.iter().find(|status| status.component == program.component()).unwrap();
         let text = output_of(Command::new(installed.program(program)).args(arguments.split(' ')).env_clear());
         assert!(text.contains(&status.version), "{program:?}: {text}");

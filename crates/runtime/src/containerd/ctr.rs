@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::PathBuf;
 
+use coracle_components::{Installed, Program};
+use coracle_config::Settings;
 use tokio::process::Command;
 
 use super::NAMESPACE;
@@ -12,12 +14,17 @@ use crate::images::archive;
 const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
 
 pub(crate) struct Ctr {
-    pub(super) program: PathBuf,
-    pub(super) socket: PathBuf,
+    program: PathBuf,
+    socket: PathBuf,
     pub(crate) snapshotter: String,
 }
 
 impl Ctr {
+    pub(crate) fn new(settings: &Settings, programs: &Installed) -> Self {
+        let snapshotter = settings.node.runtime.snapshotter.clone();
+        Self { program: programs.program(Program::Ctr), socket: settings.paths.containerd_socket(), snapshotter }
+    }
+
     /// Streams an archive into containerd, and returns the names of its images.
     pub(crate) async fn import(&self, archive: impl Read + Send + 'static) -> Result<Vec<String>, String> {
         let mut command = self.command();

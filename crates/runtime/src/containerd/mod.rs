@@ -70,11 +70,7 @@ pub(crate) async fn start(
         applied: None,
         running_with: None,
     };
-    let ctr = Ctr {
-        program: programs.program(Program::Ctr),
-        socket: layout.socket.clone(),
-        snapshotter: own.snapshotter.clone(),
-    };
+    let ctr = Ctr::new(settings, programs);
 
     if !keeper.start().await?.ready(|| cri.is_served()).await? {
         return Err(Error::CriPlugin(ctr.why_no_cri().await, layout.drop_ins()));

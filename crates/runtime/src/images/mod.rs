@@ -4,6 +4,7 @@
 
 pub(crate) mod archive;
 mod archives;
+mod assembler;
 mod folder;
 mod ledger;
 mod list;
@@ -19,6 +20,7 @@ use coracle_host::tasks::{Tasks, Trouble};
 use tokio::sync::watch;
 
 pub(crate) use self::archives::Archives;
+pub use self::assembler::Assembler;
 use self::folder::{Files, Kind, Stamp};
 use self::list::List;
 pub(crate) use self::pause::Pause;
