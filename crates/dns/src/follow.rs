@@ -17,7 +17,7 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::throttle::Throttle;
-use crate::zone::{Table, Zone};
+use crate::zone::{Hosts, Table, Zone};
 
 /// Whole objects are held one page at a time, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
@@ -49,6 +49,10 @@ impl LiveZone {
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Zone> {
         self.zone.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn set_hosts(&self, hosts: Hosts) {
+        self.zone.write().unwrap_or_else(PoisonError::into_inner).hosts = hosts;
     }
 
     pub(crate) async fn synced(&self) {

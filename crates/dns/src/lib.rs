@@ -3,6 +3,7 @@
 //! Three things always hold. A name in the cluster domain, or a reverse name in a cluster range, is never forwarded.
 //! A client outside the allowed ranges gets no reply. Nothing is read from the host: the caller names the upstreams.
 
+mod additions;
 mod follow;
 mod forward;
 mod listen;
@@ -19,12 +20,13 @@ use std::sync::{Arc, PoisonError};
 use ipnet::IpNet;
 use tokio::task::JoinSet;
 
+pub use crate::additions::Additions;
 use crate::follow::LiveZone;
 use crate::forward::Forwarder;
 use crate::listen::Listener;
 pub use crate::resolv_conf::nameservers;
 use crate::respond::Responder;
-use crate::zone::{Services, Slices, Zone};
+use crate::zone::{Hosts, Services, Slices, Zone};
 
 /// What a resolver serves, where, and to whom.
 #[derive(Clone, Debug)]
@@ -105,6 +107,12 @@ impl Resolver {
     /// Replaces the upstreams and empties the cache, unless the list is unchanged.
     pub fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
         self.forwarder.set_upstreams(upstreams);
+    }
+
+    /// Replaces the host names and the stub domains.
+    pub fn set_additions(&self, additions: &Additions) {
+        self.zone.set_hosts(Hosts::new(&additions.hosts));
+        self.forwarder.set_stub_domains(&additions.stub_domains);
     }
 
     /// Replaces the sources that are answered.

@@ -7,7 +7,7 @@ mod cache;
 mod exchange;
 mod upstreams;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
@@ -35,6 +35,7 @@ pub(crate) struct Question {
 pub(crate) struct Forwarder {
     own_addresses: Vec<SocketAddr>,
     route: Mutex<Arc<Route>>,
+    stub_domains: Mutex<BTreeMap<Name, Arc<Route>>>,
     waiting: Arc<Semaphore>,
     overload_warnings: Throttle,
 }
@@ -63,21 +64,39 @@ pub(crate) struct Ticket {
 
 impl Forwarder {
     pub(crate) fn new(upstreams: Vec<SocketAddr>, own_addresses: Vec<SocketAddr>) -> Self {
-        let route = Mutex::new(Route::new(usable(upstreams, &own_addresses)));
+        let route = Mutex::new(Route::for_other_names(usable(upstreams, &own_addresses)));
         let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-        Self { own_addresses, route, waiting, overload_warnings: Throttle::default() }
+        Self { own_addresses, route, stub_domains: Mutex::default(), waiting, overload_warnings: Throttle::default() }
     }
 
     pub(crate) fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
         let upstreams = usable(upstreams, &self.own_addresses);
         let mut route = lock(&self.route);
         if route.upstreams.addresses() != upstreams {
-            *route = Route::new(upstreams);
+            *route = Route::for_other_names(upstreams);
         }
     }
 
+    /// A domain whose servers stay the same keeps its cache.
+    pub(crate) fn set_stub_domains(&self, wanted: &BTreeMap<Name, Vec<SocketAddr>>) {
+        let mut routes = lock(&self.stub_domains);
+        let route = |(domain, servers): (&Name, &Vec<SocketAddr>)| {
+            let servers = usable(servers.clone(), &self.own_addresses);
+            let unchanged = routes.get(domain).filter(|route| route.upstreams.addresses() == servers).cloned();
+            (domain.clone(), unchanged.unwrap_or_else(|| Route::new(servers)))
+        };
+        *routes = wanted.iter().map(route).collect();
+    }
+
+    fn route_for(&self, name: &Name) -> Arc<Route> {
+        let routes = lock(&self.stub_domains);
+        let closest =
+            routes.iter().filter(|(domain, _)| domain.zone_of(name)).max_by_key(|(domain, _)| domain.iter().len());
+        closest.map_or_else(|| lock(&self.route).clone(), |(_, route)| route.clone())
+    }
+
     pub(crate) fn begin(&self, question: Question) -> Progress {
-        let route = lock(&self.route).clone();
+        let route = self.route_for(&question.name);
         let cached = lock(&route.cache).get(&question, Instant::now());
         if cached.is_some() || route.upstreams.addresses().is_empty() {
             return Progress::Done(cached);
@@ -93,12 +112,16 @@ impl Forwarder {
 }
 
 impl Route {
-    fn new(upstreams: Vec<SocketAddr>) -> Arc<Self> {
+    fn for_other_names(upstreams: Vec<SocketAddr>) -> Arc<Self> {
         if upstreams.is_empty() {
             tracing::info!("cluster DNS has no upstream server, so only the cluster's own names resolve");
         } else {
             tracing::info!("cluster DNS forwards other names to {upstreams:?}");
         }
+        Self::new(upstreams)
+    }
+
+    fn new(upstreams: Vec<SocketAddr>) -> Arc<Self> {
         Arc::new(Self { upstreams: Upstreams::new(upstreams), cache: Mutex::default(), exchanges: Mutex::default() })
     }
 

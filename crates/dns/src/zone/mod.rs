@@ -2,6 +2,7 @@
 //!
 //! Records are made per query from the tables, so a change to one object touches one entry.
 
+mod hosts;
 mod names;
 mod reverse;
 mod tables;
@@ -13,6 +14,7 @@ use hickory_proto::rr::rdata::{CNAME, SOA};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use ipnet::IpNet;
 
+pub(crate) use self::hosts::Hosts;
 use self::names::child;
 pub(crate) use self::tables::{Services, Slices, Table};
 use crate::Error;
@@ -28,6 +30,7 @@ pub(crate) struct Zone {
     cluster_ranges: Vec<IpNet>,
     services: Option<Services>,
     slices: Option<Slices>,
+    pub(crate) hosts: Hosts,
 }
 
 /// A zone whose tables are both loaded.
@@ -67,12 +70,12 @@ enum Authority {
 impl Zone {
     pub(crate) fn new(cluster_domain: &str, cluster_ranges: Vec<IpNet>) -> Result<Self, Error> {
         let invalid = || Error::ClusterDomain(cluster_domain.to_owned());
-        let origin = parse_domain(cluster_domain).ok_or_else(invalid)?;
+        let origin = parse_name(cluster_domain).ok_or_else(invalid)?;
         let server = child(&["ns", "dns"], &origin).ok_or_else(invalid)?;
         let contact = child(&["hostmaster"], &origin).ok_or_else(invalid)?;
         // The zone is never transferred, so only the last field, the TTL of negative answers, has an effect.
         let soa = SOA::new(server, contact, 1, 7200, 1800, 86400, TTL);
-        Ok(Self { origin, soa, cluster_ranges, services: None, slices: None })
+        Ok(Self { origin, soa, cluster_ranges, services: None, slices: None, hosts: Hosts::default() })
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -119,7 +122,10 @@ impl Zone {
 
     fn authority(&self, name: &Name, wanted: RecordType) -> Authority {
         if !self.origin.zone_of(name) {
-            return self.reverse(name, wanted);
+            return match self.reverse(name, wanted) {
+                Authority::Upstream => self.hosts.authority(name, wanted),
+                ours => ours,
+            };
         }
         let Some(view) = self.view() else { return Authority::NotSynced };
         Authority::Cluster { lookup: view.lookup(name, wanted), apex_labels: self.origin.iter().len() }
@@ -153,7 +159,7 @@ fn record(name: Name, data: RData) -> Record {
     Record::from_rdata(name, TTL, data)
 }
 
-fn parse_domain(text: &str) -> Option<Name> {
+pub(crate) fn parse_name(text: &str) -> Option<Name> {
     let text = text.trim().to_ascii_lowercase();
     let labels: Vec<_> = text.strip_suffix('.').unwrap_or(&text).split('.').collect();
     let is_host_name = labels.iter().flat_map(|label| label.bytes()).all(|b| b.is_ascii_alphanumeric() || b == b'-');

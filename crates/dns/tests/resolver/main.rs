@@ -1,6 +1,7 @@
 //! The resolver on real loopback sockets, with an API and upstreams that the tests run.
 #![cfg(test)]
 
+mod additions;
 mod api;
 mod client;
 mod following;

@@ -1,0 +1,121 @@
+//! What an operator adds to cluster DNS: host names, and domains with servers of their own.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use hickory_proto::rr::Name;
+
+use crate::zone::parse_name;
+
+const HOSTS: &str = "hosts";
+const STUB_DOMAINS: &str = "stubDomains";
+const MAX_STUB_DOMAINS: usize = 64;
+const MAX_SERVERS: usize = 8;
+const MAX_HOSTS: usize = 10_000;
+
+/// Neither kind can stand in for a name in the cluster domain.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Additions {
+    pub(crate) hosts: Vec<(Name, IpAddr)>,
+    pub(crate) stub_domains: BTreeMap<Name, Vec<SocketAddr>>,
+}
+
+impl Additions {
+    /// Reads the data of a ConfigMap. The error names the key, the cause and the remedy.
+    pub fn parse(data: &BTreeMap<String, String>) -> Result<Self, String> {
+        let mut additions = Self::default();
+        for (key, text) in data {
+            let text = text.trim_start_matches('\u{feff}');
+            let outcome = match key.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+                "hosts" => additions.add_hosts(text),
+                "stubdomains" => additions.add_stub_domains(text),
+                _ => Err(format!("this key has no meaning; use {HOSTS} or {STUB_DOMAINS}")),
+            };
+            outcome.map_err(|complaint| format!("{key}: {complaint}"))?;
+        }
+        Ok(additions)
+    }
+
+    /// Adds a name, unless it is taken or is no DNS name.
+    pub fn add_host(&mut self, name: &str, addresses: &[IpAddr]) {
+        if let Some(name) = parse_name(name).filter(|name| self.hosts.iter().all(|(taken, _)| taken != name)) {
+            self.hosts.extend(addresses.iter().map(|address| (name.clone(), *address)));
+        }
+    }
+
+    fn add_hosts(&mut self, text: &str) -> Result<(), String> {
+        for (number, line) in (1..).zip(text.lines()) {
+            let words: Vec<_> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+            let Some((first, names)) = words.split_first() else { continue };
+            let address = first.parse().ok().filter(|_| !names.is_empty());
+            let address = address.ok_or(format!("line {number} must be an IP address followed by names"))?;
+            for name in names {
+                self.hosts
+                    .push((parse_name(name).ok_or(format!("line {number}: {name:?} is not a DNS name"))?, address));
+            }
+            if self.hosts.len() > MAX_HOSTS {
+                return Err(format!(
+                    "there are over {MAX_HOSTS} names; put them in a DNS server, and name it in {STUB_DOMAINS}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_stub_domains(&mut self, text: &str) -> Result<(), String> {
+        let domains: Option<BTreeMap<String, Vec<String>>> = serde_saphyr::from_str(text)
+            .map_err(|error| format!("{}; write lines such as `corp.example: [10.0.0.53]`", error.without_snippet()))?;
+        for (domain, servers) in domains.unwrap_or_default() {
+            let name = parse_name(&domain).ok_or(format!("{domain:?} is not a DNS name"))?;
+            if !(1..=MAX_SERVERS).contains(&servers.len()) || self.stub_domains.len() == MAX_STUB_DOMAINS {
+                return Err(format!(
+                    "at {domain}: give up to {MAX_STUB_DOMAINS} domains, each with 1 to {MAX_SERVERS} servers"
+                ));
+            }
+            let server = |text: &String| {
+                let address = text.trim().parse().or_else(|_| text.trim().parse().map(|ip| SocketAddr::new(ip, 53)));
+                address
+                    .map_err(|_| format!("{text:?} is no server; write 10.0.0.53, 10.0.0.53:5353 or [fd00:1::53]:5353"))
+            };
+            self.stub_domains.insert(name, servers.iter().map(server).collect::<Result<_, _>>()?);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(key: &str, text: &str) -> Result<Additions, String> {
+        Additions::parse(&[(key.to_owned(), text.to_owned())].into())
+    }
+
+    #[test]
+    fn text_as_people_save_it_reads_like_clean_text() {
+        assert_eq!(
+            parse("Hosts", "\u{feff}# lab\r\n\r\n  10.0.0.7\tNAS.example. nas # old\r\n").unwrap(),
+            parse(HOSTS, "10.0.0.7 nas.example nas").unwrap()
+        );
+        assert_eq!(
+            parse(STUB_DOMAINS, r#"{"Corp.example.": ["10.0.0.53"]}"#).unwrap(),
+            parse("stub-domains", "corp.example:\r\n- 10.0.0.53:53").unwrap()
+        );
+        assert_eq!(parse(STUB_DOMAINS, "# none\n").unwrap(), Additions::default());
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_place() {
+        for (key, text, complaint) in [
+            (HOSTS, "10.0.0.7 a\nnas 10.0.0.8", "hosts: line 2 must be an IP address"),
+            (HOSTS, "10.0.0.7 a..b", "line 1: \"a..b\" is not a DNS name"),
+            (STUB_DOMAINS, "corp.example: [ns.example]", "\"ns.example\" is no server"),
+            (STUB_DOMAINS, "corp.example: []", "1 to 8 servers"),
+            (STUB_DOMAINS, "a: [10.0.0.1]\nb: 10.0.0.53", "line 2"),
+            ("Corefile", "", "use hosts or stubDomains"),
+        ] {
+            let error = parse(key, text).unwrap_err();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Host names and stub domains.
+
+use coracle_dns::Additions;
+use hickory_proto::op::ResponseCode::NoError;
+use hickory_proto::rr::RecordType::{A, AAAA, PTR};
+
+use crate::client::data;
+use crate::upstream::Upstream;
+use crate::{WEB, WEB_ADDRESS, shop, start};
+
+#[tokio::test]
+async fn hosts_come_before_the_closest_stub_domain_and_neither_before_the_cluster() {
+    let (public, corp, lab) =
+        (Upstream::answering(1).await, Upstream::answering(2).await, Upstream::answering(3).await);
+    let (resolver, pod) = start(&shop(), &[&public]).await;
+    let (corp_address, lab_address) = (corp.address, lab.address);
+    let stubs =
+        format!("{{corp.test: ['{corp_address}'], lab.corp.test: ['{lab_address}'], local: ['{lab_address}']}}");
+    let hosts = format!("10.0.0.7 nas.corp.test {WEB}");
+    let mut additions = Additions::parse(&[("stubDomains".into(), stubs), ("hosts".into(), hosts)].into()).unwrap();
+    for node in ["edge", "nas.corp.test"] {
+        additions.add_host(node, &["10.200.0.1".parse().unwrap()]);
+    }
+    resolver.set_additions(&additions);
+
+    for (name, address) in [
+        ("NAS.corp.test.", "10.0.0.7"),
+        ("edge.", "10.200.0.1"),
+        ("www.corp.test.", "198.51.100.2"),
+        ("a.LAB.corp.test.", "198.51.100.3"),
+        ("notcorp.test.", "198.51.100.1"),
+        (WEB, WEB_ADDRESS),
+    ] {
+        assert_eq!(data(&pod.ask(name, A).await), [address], "{name}");
+    }
+    assert_eq!(data(&pod.ask("1.0.200.10.in-addr.arpa.", PTR).await), ["edge."]);
+    let other_family = pod.ask("edge.", AAAA).await;
+    assert!(other_family.response_code == NoError && other_family.answers.is_empty());
+    assert_eq!(public.asked("www.corp.test.") + public.asked("edge."), 0);
+
+    resolver.set_additions(&Additions::default());
+    assert_eq!(data(&pod.ask("www.corp.test.", A).await), ["198.51.100.1"]);
+}
