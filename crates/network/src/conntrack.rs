@@ -15,8 +15,8 @@ use crate::Error;
 
 /// Which flows to end.
 pub(crate) enum Flows {
-    /// Those that any of these addresses answers.
-    AnsweredBy(Vec<IpAddr>),
+    /// Those that any of these addresses has begun or answers.
+    Of(Vec<IpAddr>),
     /// UDP flows to one of these ports at one of these addresses.
     UdpTo(Vec<IpAddr>, Vec<u16>),
 }
@@ -24,7 +24,9 @@ pub(crate) enum Flows {
 impl Flows {
     fn include(&self, original: &[Tuple], reply: &[Tuple]) -> bool {
         match self {
-            Self::AnsweredBy(addresses) => addresses.iter().any(|ip| has_ip(reply, &IPTuple::SourceAddress(*ip))),
+            Self::Of(addresses) => {
+                addresses.iter().any(|ip| [original, reply].iter().any(|way| has_ip(way, &IPTuple::SourceAddress(*ip))))
+            }
             Self::UdpTo(addresses, ports) => {
                 has_proto(original, &ProtoTuple::Protocol(Protocol::Udp))
                     && ports.iter().any(|port| has_proto(original, &ProtoTuple::DestinationPort(*port)))

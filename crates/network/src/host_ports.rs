@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use coracle_host::fs::{self, PathContext};
+use coracle_protocol::ports::Protocol;
 use serde::{Deserialize, Serialize};
 
 use crate::cni::pods::{Pod, Pods};
@@ -26,14 +27,6 @@ pub(crate) struct Mapping {
     /// Empty for every address.
     #[serde(default, rename = "hostIP", alias = "HostIP")]
     host_ip: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Protocol {
-    Tcp,
-    Udp,
-    Sctp,
 }
 
 /// Plugins run side by side, so the records are read and the table is written under a lock.
@@ -78,7 +71,7 @@ fn translation(mapping: &Mapping, pod: IpAddr) -> Option<String> {
         // IPv6 has no route_localnet.
         _ => "ip6 daddr != ::1".to_owned(),
     };
-    let (protocol, port) = (format!("{:?}", mapping.protocol).to_lowercase(), mapping.host_port);
+    let (protocol, port) = (mapping.protocol, mapping.host_port);
     Some(format!("{destination} {protocol} dport {port} fib daddr type local dnat {ip} to {target}"))
 }
 

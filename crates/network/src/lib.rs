@@ -10,7 +10,9 @@ mod kube_proxy;
 mod netlink;
 mod peers;
 mod pod_network;
+mod policy;
 mod rules;
+mod taken_ports;
 mod teardown;
 mod uplink;
 mod vxlan;
@@ -20,6 +22,8 @@ use std::net::IpAddr;
 pub use self::kube_proxy::remove_emptied_chains;
 pub use self::peers::{Member, Topology};
 pub use self::pod_network::PodNetwork;
+pub use self::policy::Enforcer;
+pub use self::taken_ports::TakenPorts;
 pub use self::teardown::tear_down;
 pub use self::uplink::Uplink;
 

@@ -61,7 +61,12 @@ impl PodNetwork {
                 PodBackend::Vxlan => self.vxlan_routes(&netlink, topology).await?,
                 _ => self.direct_routes(&netlink.links().await?, topology),
             });
-            self.cni.write_config(&topology.own_ranges, self.pod_mtu(), &self.nft)?;
+            self.cni.write_config(
+                &topology.own_ranges,
+                self.pod_mtu(),
+                &self.nft,
+                self.cluster.enforces_network_policy(),
+            )?;
         }
         netlink.set_routes(&routes).await
     }

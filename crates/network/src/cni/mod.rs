@@ -44,7 +44,13 @@ impl Dirs {
         fs::symlink_atomic(program, &self.bin_dir.join(name))
     }
 
-    pub(crate) fn write_config(&self, node_ranges: &[IpNet], mtu: u32, nft: &Path) -> Result<(), Error> {
+    pub(crate) fn write_config(
+        &self,
+        node_ranges: &[IpNet],
+        mtu: u32,
+        nft: &Path,
+        network_policy: bool,
+    ) -> Result<(), Error> {
         let default_route = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
         let ipam = json!({
             "type": "host-local",
@@ -53,8 +59,13 @@ impl Dirs {
             // No pod survives a reboot, so no lease should: one kept on disk would leak at each power cut.
             "dataDir": self.run_dir.join("addresses"),
         });
-        let ours =
-            json!({"type": PLUGIN_NAME, "runDir": self.run_dir, "nft": nft, "capabilities": {"portMappings": true}});
+        let ours = json!({
+            "type": PLUGIN_NAME,
+            "runDir": self.run_dir,
+            "nft": nft,
+            "networkPolicy": network_policy,
+            "capabilities": {"portMappings": true},
+        });
         let plugins = json!([{"type": "ptp", "mtu": mtu, "ipam": ipam}, ours]);
         let config = json!({"cniVersion": "1.0.0", "name": NETWORK_NAME, "plugins": plugins});
         fs::write_atomic(&self.config_dir.join(CONFIG_FILE), format!("{config:#}\n"), fs::PUBLIC_FILE)?;

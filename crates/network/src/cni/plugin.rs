@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use coracle_host::kernel::write_sysctl;
+use coracle_protocol::ports::Protocol;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pods::{Pod, Pods};
-use crate::POD_GROUP;
+use super::pods::{Pod, PodObject, Pods};
 use crate::conntrack::Flows;
-use crate::host_ports::{self, Mapping, Protocol};
+use crate::host_ports::{self, Mapping};
 use crate::netlink::Netlink;
+use crate::{POD_GROUP, policy};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// The first error code that the specification leaves to plugins.
@@ -26,6 +27,8 @@ struct Request {
     #[serde(default)]
     prev_result: Value,
     nft: PathBuf,
+    #[serde(default)]
+    network_policy: bool,
     #[serde(default)]
     runtime_config: RuntimeConfig,
 }
@@ -75,12 +78,16 @@ async fn serve() -> Result<Value, Failure> {
 async fn add(request: &Request, sandbox: &str, namespace: PathBuf) -> Result<(), Failure> {
     let address = |entry: &Value| Some(entry["address"].as_str()?.parse::<IpNet>().ok()?.addr());
     let addresses = request.prev_result["ips"].as_array().into_iter().flatten().filter_map(address).collect();
-    let pod =
-        Pod { namespace, addresses, host_ports: request.runtime_config.port_mappings.clone().unwrap_or_default() };
+    let object = std::env::var("CNI_ARGS").ok().as_deref().and_then(PodObject::from_arguments);
+    let host_ports = request.runtime_config.port_mappings.clone().unwrap_or_default();
+    let pod = Pod { namespace, addresses, host_ports, object };
     Pods::new(&request.run_dir).add(sandbox, &pod)?;
     let interface = host_interface(&request.prev_result).ok_or("the plugin before this one made no interface")?;
     let netlink = Netlink::open()?;
     netlink.set_group(interface, POD_GROUP).await?;
+    if request.network_policy {
+        policy::wait_for_rules(&request.run_dir, sandbox).await?;
+    }
     if pod.host_ports.is_empty() {
         return Ok(());
     }
@@ -99,10 +106,16 @@ async fn delete(request: &Request, sandbox: &str) -> Result<(), Failure> {
         if had_ports || request.runtime_config.port_mappings.as_ref().is_some_and(|ports| !ports.is_empty()) {
             pods.add(sandbox, &pod)?;
             host_ports::apply(&request.nft, &request.run_dir).await?;
-            Flows::AnsweredBy(pod.addresses).end().await?;
         }
+        // The next pod at this address would inherit them, past its policies.
+        Flows::Of(pod.addresses).end().await?;
     }
-    Ok(pods.remove(sandbox)?)
+    pods.remove(sandbox)?;
+    if request.network_policy {
+        // The pod must be able to go while Coracle is down, which then finds its record gone.
+        let _ = policy::wait_for_rules(&request.run_dir, sandbox).await;
+    }
+    Ok(())
 }
 
 fn host_interface(result: &Value) -> Option<&str> {

@@ -1,5 +1,6 @@
 //! What our plugin knows about the pods on this node. It is gone after a reboot, as they are.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,30 @@ pub(crate) struct Pod {
     pub(crate) namespace: PathBuf,
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) host_ports: Vec<Mapping>,
+    /// `None` if an earlier release has made the record.
+    #[serde(default)]
+    pub(crate) object: Option<PodObject>,
+}
+
+/// Which Pod a sandbox is for.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PodObject {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    /// Not every runtime tells it.
+    pub(crate) uid: Option<String>,
+}
+
+impl PodObject {
+    /// Reads the variable `CNI_ARGS`.
+    pub(super) fn from_arguments(arguments: &str) -> Option<Self> {
+        let value = |key: &str| arguments.split(';').find_map(|pair| Some(pair.strip_prefix(key)?.to_owned()));
+        Some(Self {
+            namespace: value("K8S_POD_NAMESPACE=")?,
+            name: value("K8S_POD_NAME=")?,
+            uid: value("K8S_POD_UID="),
+        })
+    }
 }
 
 pub(crate) struct Pods(PathBuf);
@@ -36,8 +61,13 @@ impl Pods {
     }
 
     pub(crate) fn all(&self) -> Result<Vec<Pod>, FileError> {
+        Ok(self.by_sandbox()?.into_values().collect())
+    }
+
+    pub(crate) fn by_sandbox(&self) -> Result<BTreeMap<String, Pod>, FileError> {
         let is_final = |path: &&PathBuf| path.extension().is_none();
-        Ok(fs::list_dir(&self.0)?.iter().filter(is_final).filter_map(|path| read(path)).collect())
+        let record = |path: &PathBuf| Some((path.file_name()?.to_str()?.to_owned(), read(path)?));
+        Ok(fs::list_dir(&self.0)?.iter().filter(is_final).filter_map(record).collect())
     }
 }
 
