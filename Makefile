@@ -42,7 +42,7 @@ bench: test-tools
 lint: test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck .ci/run scripts/*.sh crates/*/launchers/*.sh
+	shellcheck .ci/run scripts/*.sh crates/*/launchers/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
 
 test-tools:
 	scripts/install-test-tools.sh

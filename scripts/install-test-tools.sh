@@ -2,7 +2,7 @@
 # Installs what the tests need and this machine lacks.
 set -eu
 
-packages="bind9-dnsutils busybox-static bzip2 ca-certificates crun curl gpg iproute2 lz4 openssl procps shellcheck socat strace util-linux zstd"
+packages="bind9-dnsutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base gpg iproute2 lz4 openssl procps shellcheck socat strace util-linux zstd"
 # Of these only the programs are installed: their packages would start servers that are open to the network.
 servers="docker-registry prometheus promtool"
 

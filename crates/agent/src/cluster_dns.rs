@@ -11,6 +11,7 @@ use coracle_host::tasks::{Tasks, repeat, wait_for};
 use coracle_network::Uplink;
 use coracle_protocol::addresses::{DNS_PORT, resolver_addresses};
 use coracle_protocol::api::Failure;
+use coracle_protocol::events::Events;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -58,9 +59,12 @@ impl ClusterDns {
         tasks: &Tasks,
         reader: Client,
         nodes: Nodes,
+        events: Events,
     ) -> Result<Arc<Resolver>, coracle_dns::Error> {
-        let resolver =
-            Arc::new(Resolver::start(Config { upstreams: self.upstreams(), ..self.config.clone() }, reader).await?);
+        let resolver = Arc::new(
+            Resolver::start(Config { upstreams: self.upstreams(), ..self.config.clone() }, reader.clone()).await?,
+        );
+        crate::dns_additions::follow(tasks, resolver.clone(), reader, nodes.clone(), events);
         let served = resolver.clone();
         tasks.spawn_loop("cluster DNS", async move {
             tokio::join!(self.follow_resolv_conf(&served), self.follow_nodes(&served, nodes));

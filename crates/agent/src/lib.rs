@@ -4,6 +4,7 @@
 
 mod children;
 mod cluster_dns;
+mod dns_additions;
 mod footprint;
 mod identity;
 mod join;
@@ -12,10 +13,12 @@ mod layout;
 mod link;
 mod membership;
 mod node;
+mod notices;
 mod registration;
 pub mod reset;
 mod resolv_conf;
 mod runtime;
+mod system_images;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -68,6 +71,8 @@ pub enum Error {
     Call(#[from] coracle_protocol::client::CallError),
     #[error(transparent)]
     Backend(#[from] coracle_balancer::InvalidBackend),
+    #[error(transparent)]
+    Components(#[from] coracle_components::Error),
     #[error(transparent)]
     Runtime(#[from] coracle_runtime::Error),
     #[error(transparent)]

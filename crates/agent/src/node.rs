@@ -12,9 +12,10 @@ use coracle_host::cgroups::Cgroups;
 use coracle_host::kernel::Sysctls;
 use coracle_host::supervisor::{ChildSpec, Supervisor};
 use coracle_host::tasks::{Tasks, reconcile, wait_for};
-use coracle_network::{PodNetwork, Uplink};
+use coracle_network::{Enforcer, PodNetwork, Uplink};
 use coracle_pki::{Kubeconfig, Leaf};
 use coracle_protocol::api::{self, Probe};
+use coracle_protocol::events::Events;
 use kube::Api;
 use tokio::sync::watch;
 
@@ -120,11 +121,13 @@ impl Node {
         let (uplink, name) = (&self.network.uplink, &settings.node.name);
         let programs = NodePrograms { settings, layout, node_ips: &uplink.node_ips, cgroups };
         Sysctls::new(&layout.run_dir).remember(&kubelet::SYSCTLS)?;
-        let as_kubelet = Api::all(api::client(&layout.kubeconfig(Leaf::KubeletClient))?);
+        let as_kubelet = api::client(&layout.kubeconfig(Leaf::KubeletClient))?;
         let reader = api::client(&layout.kubeconfig(Leaf::NodeController))?;
         let nodes = registration::watch(tasks, reader.clone(), name.clone());
-        registration::describe(tasks, as_kubelet.clone(), nodes.clone(), settings, uplink);
+        registration::describe(tasks, Api::all(as_kubelet.clone()), nodes.clone(), settings, uplink);
         self.keep_network(nodes.clone());
+        self.enforce_policies(reader.clone(), nodes.clone()).await?;
+        self.post_notices(as_kubelet.clone(), reader.clone(), nodes.clone());
 
         let health = kubelet::kubelet_health(settings, &uplink.node_ips);
         let kubelet = self.start_child(KUBELET, Program::Kubelet, programs.kubelet()?, health);
@@ -138,8 +141,8 @@ impl Node {
             let _ = self.nodes.set(nodes.clone());
             let mut resolver = None;
             if !settings.cluster.is_disabled("coredns") {
-                resolver =
-                    Some(ClusterDns::new(settings, &ranges, uplink).start(tasks, reader.clone(), nodes.clone()).await?);
+                let (dns, events) = (ClusterDns::new(settings, &ranges, uplink), Events::new(as_kubelet.clone()));
+                resolver = Some(dns.start(tasks, reader.clone(), nodes.clone(), events).await?);
             }
             if !settings.cluster.disable_kube_proxy {
                 coracle_network::remove_emptied_chains(&self.network.nft).await;
@@ -151,7 +154,7 @@ impl Node {
         let ((), resolver) = tokio::try_join!(kubelet, services)?;
         self.children.clone().follow_serving_certificate(tasks);
         if let Some(resolver) = resolver {
-            cluster_dns::announce(tasks, &resolver, as_kubelet, reader, name.clone()).await;
+            cluster_dns::announce(tasks, &resolver, Api::all(as_kubelet), reader, name.clone()).await;
         }
         wait_for("the node to be Ready", || async { registration::own(&nodes, name)?.not_ready.map_or(Ok(()), Err) })
             .await;
@@ -177,6 +180,17 @@ impl Node {
     /// Whether its Node was there, and is gone.
     pub(crate) fn has_lost_its_object(&self) -> bool {
         self.nodes.get().is_some_and(|nodes| registration::own(nodes, &self.settings.node.name).is_err())
+    }
+
+    async fn enforce_policies(&self, client: kube::Client, nodes: Nodes) -> Result<(), Error> {
+        let enforcer = Enforcer {
+            network: self.network.clone(),
+            node: self.settings.node.name.clone(),
+            client,
+            ranges: registration::believed_ranges(&self.tasks, nodes, &self.settings),
+            no_policies_marker: self.layout.etc("no-network-policies"),
+        };
+        Ok(enforcer.start(&self.tasks).await?)
     }
 
     /// While the API is away, the network stays as it was last set.

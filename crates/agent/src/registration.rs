@@ -18,6 +18,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
+use tokio::sync::watch;
 
 const RETRY_CEILING: Duration = Duration::from_secs(30);
 
@@ -33,6 +34,10 @@ pub(crate) struct Registration {
     pub(crate) sources: Vec<IpAddr>,
     /// Why it is not Ready. Only of our own Node, so that others' troubles wake nobody.
     pub(crate) not_ready: Option<String>,
+    /// What its name resolves to.
+    pub(crate) internal_ips: Vec<IpAddr>,
+    /// Only of our own Node: what it has of the [notices](crate::notices).
+    pub(crate) notices: BTreeMap<&'static str, String>,
 }
 
 pub(crate) fn watch(tasks: &Tasks, reader: Client, own_name: String) -> Nodes {
@@ -42,7 +47,10 @@ pub(crate) fn watch(tasks: &Tasks, reader: Client, own_name: String) -> Nodes {
             Some(ready) if ready.status == "True" => None,
             other => Some(other.and_then(|ready| ready.message.clone()).unwrap_or_default()),
         };
+        let notices = crate::notices::ALL.into_iter().filter(|_| node.name_any() == own_name);
         Registration {
+            internal_ips: node::status_ips(node, "InternalIP"),
+            notices: notices.filter_map(|key| Some((key, node.annotations().get(key)?.clone()))).collect(),
             uid: node.uid(),
             created: node.creation_timestamp().map(|time| time.0),
             sources: [node::ips(node, INTERNAL_IP), carrier_ips.clone()].concat(),
@@ -64,6 +72,27 @@ pub(crate) fn topology(mut nodes: BTreeMap<String, Registration>, own_name: &str
     let mut others: Vec<_> = nodes.into_values().collect();
     others.sort_by_key(|other| other.created);
     Topology::new(pod_ranges, own_ranges, others.into_iter().map(|other| other.member))
+}
+
+/// Follows the pod ranges of this node, and of those that its [`topology`] sends traffic to.
+pub(crate) fn believed_ranges(
+    tasks: &Tasks,
+    mut nodes: Nodes,
+    settings: &Settings,
+) -> watch::Receiver<BTreeMap<String, Vec<IpNet>>> {
+    let (own_name, pod_ranges, (sender, receiver)) =
+        (settings.node.name.clone(), settings.cluster.cluster_cidrs.clone(), watch::channel(BTreeMap::new()));
+    tasks.spawn_loop("the nodes' ranges", async move {
+        nodes.mark_changed();
+        while nodes.changed().await.is_ok() {
+            let mut all = nodes.borrow().clone().unwrap_or_default();
+            let peers = topology(all.clone(), &own_name, &pod_ranges).peers;
+            all.retain(|name, node| *name == own_name || peers.contains(&node.member));
+            let ranges = all.into_iter().map(|(name, node)| (name, node.member.ranges)).collect();
+            sender.send_if_modified(|known| std::mem::replace(known, ranges) != *known);
+        }
+    });
+    receiver
 }
 
 /// Puts our labels and addresses on the Node: once in each run, and again if the Node is made anew.
@@ -100,6 +129,7 @@ fn description(settings: &Settings, uplink: &Uplink) -> Value {
     let mut annotations: Map<_, _> = addresses.collect();
     annotations.insert(CARRIER_IP.to_owned(), comma_list(uplink.carrier_ips()).into());
     let given = node.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
-    let labels: Map<_, _> = crate::runtime::labels(settings).chain(given).collect();
+    let labels: Map<_, _> =
+        crate::runtime::labels(settings).chain([crate::system_images::label(settings)]).chain(given).collect();
     json!({"metadata": {"annotations": annotations, "labels": labels}})
 }

@@ -21,6 +21,7 @@ mod component_args;
 mod error;
 mod flag;
 mod loader;
+pub mod manifests;
 mod paths;
 mod report;
 mod secret;

@@ -69,6 +69,11 @@ impl Paths {
         self.data_dir.join("server")
     }
 
+    /// The files that a server applies to the cluster.
+    pub fn manifests_dir(&self) -> PathBuf {
+        self.server_dir().join("manifests")
+    }
+
     /// State of the kubelet's side of the node.
     pub fn agent_dir(&self) -> PathBuf {
         self.data_dir.join("agent")

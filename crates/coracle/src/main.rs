@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use coracle_config::Flavor;
+use coracle_host::sandbox;
 use coracle_network::cni;
 
 use self::commands::tools::Tool;
@@ -21,6 +22,9 @@ fn main() -> ExitCode {
     let flavor = Flavor::from_program_name(called_as);
     let outcome = match Tool::named(called_as) {
         _ if called_as == cni::PLUGIN_NAME => commands::briefly(async { Ok(cni::run_plugin().await) }),
+        _ if called_as == sandbox::HELPER_NAME => {
+            sandbox::enter(&args[1..]).map(|never| match never {}).map_err(Into::into)
+        }
         Some(tool) => tool.run(flavor, &args[1..]),
         None => cli::run(flavor, &args),
     };

@@ -72,6 +72,8 @@ enum Use {
     Api,
     /// Serves at the server's names, and connects too.
     Member,
+    /// Serves an aggregated API, which is known by its common name alone.
+    Aggregated,
 }
 
 struct Row {
@@ -123,6 +125,7 @@ table! {
     Supervisor:               "supervisor"         Server "client-supervisor"         Client        Client      "system:k3s-supervisor" MASTERS;
     FrontDoor:                "k3s-server"         Server "serving-front-door"        Server        Api         "k3s" Some("k3s");
     Metrics:                  "k3s-server"         Server "serving-metrics"           Kubelet       NodeService "{node}" None;
+    MetricsApi:               "k3s-server"         Server "serving-metrics-api"       Server        Aggregated  "coracle-metrics.kube-system.svc" None;
     AuthProxy:                "auth-proxy"         Server "client-auth-proxy"         RequestHeader Client      "system:auth-proxy" None;
     ApiserverClient:          "api-server"         Server "client-kube-apiserver"     Client        Client      "system:apiserver" MASTERS;
     ApiserverServing:         "api-server"         Server "serving-kube-apiserver"    Server        Api         "kube-apiserver" None;
@@ -173,7 +176,9 @@ impl Leaf {
     pub fn profile(self, machine: &Names) -> Profile {
         let Row { holder, usage, common_name, organization, .. } = self.row();
         let mut names = Vec::new();
-        if usage != Use::Client {
+        if usage == Use::Aggregated {
+            names.push(common_name.to_owned());
+        } else if usage != Use::Client {
             let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
             names.extend(loopback.iter().chain(&machine.node_ips).map(IpAddr::to_string));
             names.extend(["localhost".to_owned(), machine.node.clone()]);

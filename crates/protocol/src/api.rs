@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The name under which Coracle owns fields of objects.
-const FIELD_MANAGER: &str = "coracle";
+pub const FIELD_MANAGER: &str = "coracle";
 
 /// A client could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -125,6 +125,12 @@ impl Failure {
 pub async fn within<T>(limit: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
     let silence = |_| Failure(format!("the API did not answer in {} s", limit.as_secs()));
     Ok(tokio::time::timeout(limit, request).await.map_err(silence)??)
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self(message)
+    }
 }
 
 impl From<kube::Error> for Failure {

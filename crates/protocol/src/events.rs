@@ -1,4 +1,4 @@
-//! Events on Nodes.
+//! Events on Nodes and on other objects.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use kube::{Api, Client};
 use crate::api::apply;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_MESSAGE_CHARS: usize = 1000;
 
 /// One event.
 pub struct NodeEvent<'a> {
@@ -29,26 +30,51 @@ pub struct NodeEvent<'a> {
 
 /// Where events go.
 #[derive(Clone)]
-pub struct Events(Api<Event>);
+pub struct Events(Client);
 
 impl Events {
     /// A kubelet's rights are enough.
     pub fn new(client: Client) -> Self {
-        Self(Api::namespaced(client, "default"))
+        Self(client)
     }
 
     /// In the background, since a webhook may hang on events too. Telling the same again writes nothing.
     pub fn tell(&self, NodeEvent { node, about, kind, reason, message, time }: NodeEvent) {
         let (name, node) = (format!("{node}.{}.{about}", kind.to_lowercase()), Some(node.to_owned()));
+        // The kubelet too gives the name as the UID, and the Node may not exist.
+        let node = ObjectReference { kind: Some("Node".into()), name: node.clone(), uid: node, ..Default::default() };
+        self.write(name, node, (kind, reason), message, time);
+    }
+
+    /// Says in the background what has been done with an object. A later event with the same reason replaces it.
+    pub fn note(&self, object: &ObjectReference, reason: &'static str, message: impl Into<String>) {
+        self.send(object, ("Normal", reason), message.into());
+    }
+
+    /// The same for trouble.
+    pub fn warn(&self, object: &ObjectReference, reason: &'static str, message: impl Into<String>) {
+        self.send(object, ("Warning", reason), message.into());
+    }
+
+    fn send(&self, object: &ObjectReference, (kind, reason): (&'static str, &'static str), message: String) {
+        let identity = format!("{:?} {:?} {:?} {reason}", object.kind, object.name, object.uid);
+        let name = format!("{}.{:.16}", reason.to_lowercase(), coracle_pki::sha256_hex(identity.as_bytes()));
+        let message = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        self.write(name, object.clone(), (kind, reason), message, Timestamp::now());
+    }
+
+    fn write(
+        &self,
+        name: String,
+        object: ObjectReference,
+        (kind, reason): (&str, &str),
+        message: String,
+        time: Timestamp,
+    ) {
+        let api = Api::namespaced(self.0.clone(), object.namespace.as_deref().unwrap_or("default"));
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..Default::default() },
-            // The kubelet too gives the name as the UID, and the Node may not exist.
-            involved_object: ObjectReference {
-                kind: Some("Node".into()),
-                name: node.clone(),
-                uid: node,
-                ..Default::default()
-            },
+            involved_object: ObjectReference { resource_version: None, ..object },
             type_: Some(kind.into()),
             reason: Some(reason.into()),
             message: Some(message),
@@ -58,7 +84,6 @@ impl Events {
             count: Some(1),
             ..Default::default()
         };
-        let events = self.0.clone();
-        tokio::spawn(async move { tokio::time::timeout(PATIENCE, apply(&events, &event)).await });
+        tokio::spawn(async move { tokio::time::timeout(PATIENCE, apply(&api, &event)).await });
     }
 }

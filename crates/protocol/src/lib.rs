@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod node;
 mod operations;
 pub mod pod;
+pub mod ports;
 pub mod routes;
 pub mod token;
 pub mod trust;

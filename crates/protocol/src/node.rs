@@ -1,15 +1,25 @@
 //! What a node says about itself on its Node object, and how to read that.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use kube::ResourceExt;
+use kube::api::Patch;
+use kube::{Api, ResourceExt};
 
+use crate::api::Failure;
+
+/// In kube-system: what the operator adds to every node's resolver.
+pub const DNS_CONFIG_MAP: &str = "coracle-dns";
 /// Whether its resolver answers: `true` or `false`.
 pub const DNS_SERVING: &str = "coracle.dev/dns-serving";
 /// The addresses at which it takes pods' traffic from other nodes.
 pub const CARRIER_IP: &str = "coracle.dev/carrier-ip";
+/// The ports that the host's own programs and pods' host ports take, as in `22/TCP,123/UDP`.
+pub const TAKEN_PORTS: &str = "coracle.dev/taken-ports";
+/// A label: the version of Traefik of which it can make an image.
+pub const TRAEFIK_IMAGE: &str = "coracle.dev/traefik-image";
 /// The annotations from which the cloud controller makes its addresses, in order, each with the type that it gives.
 pub const ADDRESSES: [(&str, &str); 5] = [
     (INTERNAL_IP, "InternalIP"),
@@ -36,10 +46,26 @@ pub fn ips(node: &Node, annotation: &str) -> Vec<IpAddr> {
     ips
 }
 
+/// The addresses of one type in its status.
+pub fn status_ips(node: &Node, kind: &str) -> Vec<IpAddr> {
+    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    addresses.filter(|entry| entry.type_ == kind).filter_map(|entry| entry.address.parse().ok()).collect()
+}
+
 /// Its share of the pod ranges.
 pub fn pod_ranges(node: &Node) -> Vec<IpNet> {
     let ranges = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
     ranges.filter_map(|range| range.parse().ok()).collect()
+}
+
+/// Sets annotations of a Node. One without a value is removed.
+pub async fn annotate(
+    nodes: &Api<Node>,
+    name: &str,
+    annotations: &BTreeMap<&str, Option<String>>,
+) -> Result<(), Failure> {
+    let patch = serde_json::json!({"metadata": {"annotations": annotations}});
+    Ok(nodes.patch_metadata(name, &Default::default(), &Patch::Merge(patch)).await.map(drop)?)
 }
 
 /// Its Ready condition.

@@ -28,6 +28,7 @@ pub struct Addresses {
     pub(crate) member_ip: IpAddr,
     pub(crate) host_ips: Vec<IpAddr>,
     pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) metrics_api: Option<SocketAddr>,
     pub(crate) names: Names,
     etcd_ports: Vec<SocketAddr>,
     runs_apiserver: bool,
@@ -77,6 +78,8 @@ impl Addresses {
             member_ip,
             host_ips: host_ips.to_vec(),
             metrics: coracle_protocol::metrics::address(settings, node_ips),
+            metrics_api: (!server.disable_apiserver && !cluster.is_disabled("metrics-server"))
+                .then_some(coracle_addons::metrics::ADDRESS),
             etcd_ports: etcd_ports.into_iter().map(SocketAddr::from).collect(),
             runs_apiserver: !server.disable_apiserver,
             scheduler: health(&server.scheduler_args, SCHEDULER_PORT).filter(|_| !server.disable_scheduler),
@@ -102,6 +105,7 @@ impl Addresses {
             (self.controller_manager, "kube-controller-manager"),
             (self.scheduler, "kube-scheduler"),
             (self.metrics, "the metrics"),
+            (self.metrics_api, "the metrics API"),
         ];
         let etcd = self.etcd_ports.iter().map(|address| (*address, "etcd"));
         all.into_iter().filter_map(|(address, user)| Some((address?, user))).chain(etcd).collect()

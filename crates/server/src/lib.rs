@@ -90,6 +90,8 @@ pub enum Error {
     #[error(transparent)]
     Tls(#[from] front_door::TlsError),
     #[error(transparent)]
+    MetricsApi(#[from] coracle_addons::metrics::TlsError),
+    #[error(transparent)]
     Child(#[from] SupervisorError),
     #[error(transparent)]
     Client(#[from] ClientError),

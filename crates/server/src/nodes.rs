@@ -34,14 +34,13 @@ pub(crate) fn watch(tasks: &Tasks, client: Client) -> Nodes {
 impl NodeSummary {
     pub(crate) fn of(node: &Node) -> Self {
         let addresses = || node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        let internal = addresses().filter(|address| address.type_ == "InternalIP");
         let kubelet =
             node.status.as_ref().and_then(|status| status.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
         // A kubelet that is not ready has still answered for its node; one that is lost has the status Unknown.
         let is_lost = node::ready_condition(node).is_some_and(|ready| ready.status == "Unknown");
         Self {
             pod_ranges: node::pod_ranges(node),
-            internal_ips: internal.filter_map(|address| address.address.parse().ok()).collect(),
+            internal_ips: node::status_ips(node, "InternalIP"),
             addresses: addresses().map(|address| address.address.clone()).collect(),
             kubelet_port: kubelet.and_then(|endpoint| endpoint.port.try_into().ok()),
             serves_dns: !is_lost && node::items(node, node::DNS_SERVING).eq(["true"]),

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use coracle_components::Program;
+use coracle_addons::Addons;
+use coracle_components::{Components, Program, Supply};
 use coracle_config::Settings;
 use coracle_host::supervisor::{ChildSpec, StartingChild};
 use coracle_host::tasks::{Tasks, wait_for};
@@ -23,6 +24,7 @@ use crate::control_plane::ControlPlane;
 use crate::datastore::{Datastore, Kind};
 use crate::front_door::{self, FrontDoor, Tls};
 use crate::identity::Vault;
+use crate::join::JoinTarget;
 use crate::nodes::Nodes;
 use crate::rotation::Restarts;
 use crate::routes::Routes;
@@ -89,6 +91,15 @@ impl Server {
         self.routes.api_servers.clone()
     }
 
+    /// Where the components come from that are fetched only when they are needed.
+    pub fn components(&self) -> Supply {
+        let (settings, is_external) = (self.site.settings.clone(), self.site.kind == Kind::External);
+        Arc::new(move || {
+            let relay = JoinTarget::of(&settings).filter(|_| !is_external).and_then(|target| target.relay().ok());
+            relay.into_iter().fold(Components::new(&settings.paths.components_dir), Components::through)
+        })
+    }
+
     /// Ends when this server has been removed from the cluster. The only server of a cluster on SQLite never is.
     pub async fn removed(&self) {
         match self.datastore.kind {
@@ -119,7 +130,8 @@ impl Server {
         opened.cancel();
         tracing::info!("the API is up at {}", addresses.local_url());
         self.start_reporting()?;
-        self.start_controllers(session, nodes)?;
+        let addons = self.start_addons(&nodes)?;
+        self.start_controllers(session, nodes, addons);
 
         let mut starting = Vec::new();
         for (name, program, probe) in &self.controllers {
@@ -203,7 +215,34 @@ impl Server {
         Some(session)
     }
 
-    fn start_controllers(&self, session: Option<Session>, nodes: Nodes) -> Result<(), Error> {
+    /// Starts the add-ons that each server with an API runs for itself.
+    fn start_addons(&self, nodes: &Nodes) -> Result<Arc<Addons>, Error> {
+        let Site { settings, addresses, layout, tasks, .. } = &self.site;
+        let addons = Arc::new(Addons {
+            settings: settings.clone(),
+            client: self.client.clone(),
+            api_url: addresses.local_url(),
+            server_cas: layout.tls().join(Authority::Server.trust_file()),
+            components: self.components(),
+        });
+        if let Some(address) = addresses.metrics_api {
+            let kubelets = egress::kubelets(layout, self.routes.hub.clone(), nodes.clone())?;
+            coracle_addons::metrics::serve(
+                tasks,
+                Site::listen(address)?,
+                &layout.tls(),
+                self.client.clone(),
+                kubelets,
+            )?;
+        }
+        if !settings.server.disable_apiserver {
+            coracle_host::fs::create_dir(&settings.paths.manifests_dir(), coracle_host::fs::PRIVATE_DIR)?;
+            addons.follow_manifests(tasks);
+        }
+        Ok(addons)
+    }
+
+    fn start_controllers(&self, session: Option<Session>, nodes: Nodes, addons: Arc<Addons>) {
         let Site { settings, addresses, tasks, kind, .. } = &self.site;
         let (addresses, cleanup_grace) = (addresses.clone(), settings.server.cleanup_grace);
         let (routes, client, has_api) = (self.routes.clone(), self.client.clone(), !settings.server.disable_apiserver);
@@ -211,6 +250,7 @@ impl Server {
         controllers::role_labels::start(tasks, client.clone(), nodes.clone(), settings.node.name.clone(), roles);
         let start = move |term: &Tasks| {
             controllers::start(term, &client, &routes.cluster, &routes.api_servers, &nodes);
+            addons.lead(term);
             departures::start(term, client.clone(), routes.directory.clone(), nodes.clone(), routes.has_members);
             routes.names.clone().start_upkeep(term, nodes.clone());
             Snapshots::start_sweeper(term, client.clone(), routes.directory.follow(term, Directory::names));
@@ -228,7 +268,6 @@ impl Server {
             Some(_) => {}
             None => start(tasks),
         }
-        Ok(())
     }
 
     /// Returns the token that lets API requests through.

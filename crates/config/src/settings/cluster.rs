@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::{Component, Path, PathBuf};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -54,12 +55,31 @@ pub struct ClusterSettings {
     /// What the names of system images begin with: a registry, perhaps with a path.
     #[serde(default)]
     pub system_default_registry: Option<String>,
+    /// Whether NetworkPolicies are left unenforced.
+    #[serde(default = "missing_from_older_servers")]
+    pub disable_network_policy: bool,
+    /// Whether HelmCharts are left alone.
+    #[serde(default)]
+    pub disable_helm_controller: bool,
+    /// Where every node keeps local volumes; `None` for each node's own data folder.
+    #[serde(default)]
+    pub default_local_storage_path: Option<PathBuf>,
+}
+
+/// A server that does not know the setting does not let nodes read policies either.
+fn missing_from_older_servers() -> bool {
+    true
 }
 
 impl ClusterSettings {
     /// Whether `--disable` names this part or manifest.
     pub fn is_disabled(&self, name: &str) -> bool {
         self.disabled.contains(name)
+    }
+
+    /// Whether nodes enforce NetworkPolicies. Someone else's pod network must do so itself.
+    pub fn enforces_network_policy(&self) -> bool {
+        !self.disable_network_policy && self.flannel_backend != PodBackend::None
     }
 
     /// The name of an image that Coracle assembles, such as `coracle/pause:1`. In YAML it needs quotes.
@@ -84,8 +104,11 @@ impl ClusterSettings {
             flannel_backend: reader.one("flannel-backend", choices::pod_backend).unwrap_or_default(),
             flannel_ipv6_masq: reader.switch("flannel-ipv6-masq"),
             egress_selector_mode: reader.one("egress-selector-mode", choices::egress_mode).unwrap_or_default(),
-            disabled: disable::read(reader, &paths.server_dir().join("manifests")),
+            disabled: disable::read(reader, &paths.manifests_dir()),
             system_default_registry: reader.one("system-default-registry", runtime::registry_prefix),
+            disable_network_policy: reader.switch("disable-network-policy"),
+            disable_helm_controller: reader.switch("disable-helm-controller"),
+            default_local_storage_path: reader.path("default-local-storage-path", storage_folder),
         }
     }
 
@@ -209,6 +232,11 @@ fn check_pod_range_size(range: IpNet, arguments: &ComponentArgs) -> Result<(), S
         )),
         Some(_) => Ok(()),
     }
+}
+
+fn storage_folder(path: &Path) -> Result<(), String> {
+    let is_plain = path.components().all(|part| part != Component::ParentDir) && path.parent().is_some();
+    is_plain.then_some(()).ok_or_else(|| "must be a folder below /, written without `..`".to_owned())
 }
 
 fn domain(text: &str) -> Result<String, String> {

@@ -1,11 +1,12 @@
 //! What `--disable` may name.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 
 use super::Reader;
 use crate::flag::Flag;
+use crate::manifests::{self, Listing};
 use crate::text;
 
 /// The names of K3s's packaged parts, which `--disable` always accepts.
@@ -44,21 +45,13 @@ fn advice(name: &str, manifests: &BTreeSet<String>) -> String {
 }
 
 fn manifest_names(dir: &Path) -> io::Result<BTreeSet<String>> {
-    match dir.read_dir() {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),
-        entries => {
-            entries?.map(|entry| Ok(without_extension(&entry?.file_name().to_string_lossy()).to_owned())).collect()
-        }
+    let Listing { files, folders, failures } = Listing::of(dir);
+    match failures.into_iter().find(|(folder, _)| folder.as_os_str().is_empty()) {
+        Some((_, error)) => Err(error),
+        None => Ok(files.iter().chain(&folders).flat_map(|entry| manifests::names_of(entry)).collect()),
     }
 }
 
 fn without_extension(name: &str) -> &str {
-    match name.rsplit_once('.') {
-        Some((stem, extension))
-            if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) =>
-        {
-            stem
-        }
-        _ => name,
-    }
+    manifests::stem(name).unwrap_or(name.trim_end_matches('/'))
 }

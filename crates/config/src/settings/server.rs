@@ -72,10 +72,6 @@ pub struct ServerSettings {
 
 impl ServerSettings {
     pub(super) fn read(reader: &mut Reader, paths: &Paths) -> Self {
-        // These parts do not exist, so a wish to go without them is met. Only the value needs checking.
-        for key in ["disable-network-policy", "disable-helm-controller"] {
-            reader.switch(key);
-        }
         if reader.one("tls-san-security", text::boolean) == Some(false) {
             reader.refuse("tls-san-security", "is not implemented; list the API's names in tls-san");
         }

@@ -21,7 +21,6 @@ pub(super) static FLAGS: &[Flag] = &[
     single("vpn-auth-file").env("VPN_AUTH_FILE"),
     // Not implemented: add-ons.
     single("servicelb-namespace").server(),
-    single("default-local-storage-path").server(),
     single("helm-job-image").server(),
     args("helm-controller-arg").server(),
     args("kube-cloud-controller-manager-arg").server().alias(&["kube-cloud-controller-arg"]),

@@ -37,11 +37,16 @@ pub(super) static FLAGS: &[Flag] = &[
         .takes("MODE")
         .default("agent")
         .does("What the API reaches through nodes' tunnels: agent, pod, cluster or disabled"),
-    list("disable").server().takes("NAME").does("Packaged part or manifest to leave out"),
+    list("disable").server().env("DISABLE").takes("NAME").does("Packaged part or manifest to leave out"),
     switch("disable-kube-proxy").server().does("Do not run kube-proxy"),
     switch("disable-scheduler").server().does("Do not run kube-scheduler"),
-    switch("disable-network-policy").server().does("Do not enforce NetworkPolicy; always so at present"),
-    switch("disable-helm-controller").server().does("Do not run a Helm controller; always so at present"),
+    switch("disable-network-policy").server().does("Do not enforce NetworkPolicy"),
+    switch("disable-helm-controller").server().does("Do not install HelmCharts, and so not Traefik either"),
+    single("default-local-storage-path")
+        .server()
+        .takes("DIR")
+        .derived("storage in each node's data folder")
+        .does("Where nodes keep the volumes of the class local-path"),
     switch("disable-cloud-controller")
         .server()
         .does("Leave nodes' addresses and provider IDs to another cloud controller"),

@@ -61,6 +61,7 @@ async fn run_node(daemon: &Daemon, joiner: &Joiner, joined: Joined) -> anyhow::R
     };
     let running = async {
         node.start_runtime().await?;
+        node.assemble_images(node.components_from_servers())?;
         node.start().await?;
         tracing::info!("{}", daemon.readiness(&settings));
         // Its claim to the name may have expired if its Node was long in coming.

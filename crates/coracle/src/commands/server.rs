@@ -101,6 +101,7 @@ async fn serve(
         node.start_runtime().await?;
         node_may_start.cancelled().await;
         node.tunnel_to_servers(server.api_servers(), addresses.advertised())?;
+        node.assemble_images(server.components())?;
         anyhow::Ok(node.start().await?)
     };
     let rotations = async {

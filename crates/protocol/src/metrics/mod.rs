@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use coracle_config::Settings;
-use coracle_host::fs::{self, FileError, PathContext};
+use coracle_host::connections::{Limits, listen_privately, serve_each};
+use coracle_host::fs::FileError;
 use coracle_host::reload::Reloaded;
 use coracle_host::tasks::Tasks;
 use coracle_pki::LeafFiles;
@@ -20,16 +21,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixSocket};
-use tokio::task::JoinSet;
+use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use self::access::Access;
 use crate::addresses::unspecified_like;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const CONNECTION_TIME: Duration = Duration::from_secs(10);
-const MAX_CONNECTIONS: usize = 32;
+const LIMITS: Limits = Limits { connections: 32, time: Duration::from_secs(10) };
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
 /// Where a node with these addresses serves them to others, if it does.
@@ -51,17 +50,10 @@ impl Metrics {
     /// Serves on `metrics.sock` in the run folder. That needs no API.
     pub fn serve_locally(&self, tasks: &Tasks, run_dir: &Path) -> Result<(), FileError> {
         let (metrics, path) = (self.clone(), run_dir.join("metrics.sock"));
-        fs::remove_file(&path)?;
-        let bind = || {
-            let socket = UnixSocket::new_stream()?;
-            socket.bind(&path)?;
-            std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(fs::PRIVATE_FILE))?;
-            socket.listen(16)
-        };
-        let listener = bind().at("listen on", &path)?;
+        let listener = listen_privately(&path)?;
         tasks.spawn_loop("the metrics' socket", async move {
             let accept = || async { Ok(listener.accept().await?.0) };
-            serve_each(accept, |stream| metrics.clone().converse(stream, None)).await;
+            serve_each(LIMITS, accept, |stream| metrics.clone().converse(stream, None)).await;
         });
         Ok(())
     }
@@ -81,7 +73,7 @@ impl Metrics {
                 let (handshake, metrics, access) = (tls.get().accept(stream), metrics.clone(), access.clone());
                 async move { metrics.converse(handshake.await.ok()?, Some(access)).await }
             };
-            serve_each(|| async { Ok(listener.accept().await?.0) }, serve).await;
+            serve_each(LIMITS, || async { Ok(listener.accept().await?.0) }, serve).await;
         });
         Ok(())
     }
@@ -110,24 +102,5 @@ impl Metrics {
             return Response::builder().status(StatusCode::NOT_FOUND).body(String::new());
         }
         Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(text)
-    }
-}
-
-async fn serve_each<S, A, F>(accept: impl Fn() -> A, serve: impl Fn(S) -> F)
-where
-    A: Future<Output = std::io::Result<S>>,
-    F: Future<Output = Option<()>> + Send + 'static,
-{
-    let mut connections = JoinSet::new();
-    loop {
-        let accepted = accept().await;
-        while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok(stream) if connections.len() < MAX_CONNECTIONS => {
-                connections.spawn(tokio::time::timeout(CONNECTION_TIME, serve(stream)));
-            }
-            Ok(_) => {}
-            Err(_) => tokio::time::sleep(CONNECTION_TIME).await,
-        }
     }
 }

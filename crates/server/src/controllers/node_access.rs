@@ -2,7 +2,8 @@
 
 use coracle_host::tasks::{Tasks, repeat};
 use coracle_protocol::api::{Failure, apply};
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject};
+use coracle_protocol::node::DNS_CONFIG_MAP;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::{Api, Client};
 
 use super::{RESYNC, metadata};
@@ -23,14 +24,27 @@ async fn grant(client: Client) -> Result<(), Failure> {
         verbs: ["get", "list", "watch"].map(String::from).into(),
         ..Default::default()
     };
-    let rules = vec![read("", &["nodes", "services"]), read("discovery.k8s.io", &["endpointslices"])];
-    let role = ClusterRole { metadata: metadata(ROLE, &[]), rules: Some(rules), ..Default::default() };
-    apply(&Api::all(client.clone()), &role).await?;
+    let rules = vec![
+        read("", &["namespaces", "nodes", "persistentvolumes", "pods", "services"]),
+        read("discovery.k8s.io", &["endpointslices"]),
+        read("networking.k8s.io", &["networkpolicies"]),
+    ];
+    let (metadata, api_group) = (|| metadata(ROLE, &[]), || "rbac.authorization.k8s.io".to_owned());
+    let role_ref = |kind: &str| RoleRef { api_group: api_group(), kind: kind.into(), name: ROLE.into() };
+    let subjects = || {
+        Some(vec![Subject { api_group: Some(api_group()), kind: "Group".into(), name: GROUP.into(), namespace: None }])
+    };
+    apply(&Api::all(client.clone()), &ClusterRole { metadata: metadata(), rules: Some(rules), ..Default::default() })
+        .await?;
+    let binding = ClusterRoleBinding { metadata: metadata(), role_ref: role_ref("ClusterRole"), subjects: subjects() };
+    apply(&Api::all(client.clone()), &binding).await?;
 
-    let api_group = "rbac.authorization.k8s.io".to_owned();
-    let nodes =
-        Subject { api_group: Some(api_group.clone()), kind: "Group".into(), name: GROUP.into(), namespace: None };
-    let role_ref = RoleRef { api_group, kind: "ClusterRole".into(), name: ROLE.into() };
-    let binding = ClusterRoleBinding { metadata: metadata(ROLE, &[]), role_ref, subjects: Some(vec![nodes]) };
-    apply(&Api::all(client), &binding).await.map(drop)
+    let dns_settings = PolicyRule { resource_names: Some(vec![DNS_CONFIG_MAP.into()]), ..read("", &["configmaps"]) };
+    apply(
+        &Api::namespaced(client.clone(), "kube-system"),
+        &Role { metadata: metadata(), rules: Some(vec![dns_settings]) },
+    )
+    .await?;
+    let binding = RoleBinding { metadata: metadata(), role_ref: role_ref("Role"), subjects: subjects() };
+    apply(&Api::namespaced(client, "kube-system"), &binding).await.map(drop)
 }

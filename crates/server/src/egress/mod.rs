@@ -1,5 +1,6 @@
 //! The apiserver's way to kubelets and pods: an HTTP CONNECT proxy on a private socket, in front of the tunnels.
 
+mod kubelets;
 mod route;
 
 use std::convert::Infallible;
@@ -19,15 +20,17 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixListener};
 use tokio_util::either::Either;
 
+pub(crate) use self::kubelets::kubelets;
 use self::route::{PodPlace, Rules, Way};
 use crate::layout::Layout;
 use crate::nodes::Nodes;
 
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Connection = Either<coracle_tunnel::Stream, TcpStream>;
 
 pub(crate) struct Egress {
     hub: Hub,
@@ -125,7 +128,7 @@ impl Egress {
         Ok(response)
     }
 
-    async fn dial(&self, host: &str, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>, String> {
+    async fn dial(&self, host: &str, port: u16) -> Result<Connection, String> {
         let _ = tokio::time::timeout(DIRECT_TIMEOUT, self.nodes.clone().wait_for(Option::is_some)).await;
         let way = {
             let (nodes, pods) = (self.nodes.borrow(), self.pods.as_ref().map(|pods| pods.borrow()));
@@ -133,14 +136,18 @@ impl Egress {
             nodes.as_ref().map_or(Way::Direct, |nodes| route::choose(host, port, &self.rules, nodes, pods))
         };
         let Way::Tunnel { node, target, direct } = way else { return connect((host, port)).await.map(Either::Right) };
-        // This server's own node has no tunnel, and another's may be between two tries.
-        match self.hub.dial(&node, target).await {
-            Ok(stream) => Ok(Either::Left(stream)),
-            Err(error) => match connect::<SocketAddr>(direct).await {
-                Ok(stream) => Ok(Either::Right(stream)),
-                Err(cause) => Err(format!("{node}: {error}, and {direct} cannot be reached directly: {cause}")),
-            },
-        }
+        reach(&self.hub, &node, target, direct).await
+    }
+}
+
+/// This server's own node has no tunnel, and another's may be between two tries.
+async fn reach(hub: &Hub, node: &str, target: SocketAddr, direct: SocketAddr) -> Result<Connection, String> {
+    match hub.dial(node, target).await {
+        Ok(stream) => Ok(Either::Left(stream)),
+        Err(error) => match connect(direct).await {
+            Ok(stream) => Ok(Either::Right(stream)),
+            Err(cause) => Err(format!("{node}: {error}, and {direct} cannot be reached directly: {cause}")),
+        },
     }
 }
 

@@ -1,0 +1,72 @@
+//! Custom resource definitions, and what our own resources have in common.
+
+use std::time::Duration;
+
+use coracle_protocol::api::{Failure, apply};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, Client};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) status: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    pub(crate) last_transition_time: String,
+}
+
+impl Condition {
+    /// It keeps the time that it has among the `earlier` ones, unless its status has changed.
+    pub(crate) fn new(kind: &str, holds: bool, reason: &str, message: &str, earlier: &[Self]) -> Self {
+        let status = if holds { "True" } else { "False" }.to_owned();
+        let unchanged = earlier.iter().find(|earlier| earlier.kind == kind && earlier.status == status);
+        let last_transition_time =
+            unchanged.map_or_else(|| format!("{:.0}", Timestamp::now()), |same| same.last_transition_time.clone());
+        Self { kind: kind.into(), status, reason: reason.into(), message: message.into(), last_transition_time }
+    }
+}
+
+/// The schema of an object with any fields.
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// Returns once the API serves it.
+pub(crate) async fn establish(client: &Client, definition: &CustomResourceDefinition) -> Result<(), Failure> {
+    let applied = apply(&Api::all(client.clone()), definition).await?;
+    until_established(client, &applied.metadata.name.unwrap_or_default()).await
+}
+
+pub(crate) async fn until_established(client: &Client, name: &str) -> Result<(), Failure> {
+    for _ in 0..50 {
+        let conditions = get(client, name).await?.status.and_then(|status| status.conditions).unwrap_or_default();
+        if conditions.iter().any(|condition| condition.type_ == "Established" && condition.status == "True") {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Err(format!("the API does not serve {name}; see that definition's conditions").into())
+}
+
+/// Whether deleting a definition would delete objects.
+pub(crate) async fn is_in_use(client: &Client, name: &str) -> Result<bool, Failure> {
+    let spec = get(client, name).await?.spec;
+    let Some(version) = spec.versions.iter().find(|version| version.served) else { return Ok(true) };
+    let resource = ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind),
+        &spec.names.plural,
+    );
+    let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+    Ok(!api.list(&ListParams::default().limit(1)).await?.items.is_empty())
+}
+
+async fn get(client: &Client, name: &str) -> kube::Result<CustomResourceDefinition> {
+    Api::all(client.clone()).get(name).await
+}

@@ -1,0 +1,85 @@
+//! Installs, upgrades and uninstalls one release. Each is safe to interrupt and to repeat.
+
+use coracle_protocol::api::{Failure, delete};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Api;
+
+use super::order::{Order, Release};
+use super::plan::{self, Policy, Repair};
+use super::resources::HelmChart;
+use super::session::Session;
+use crate::Addons;
+use crate::manifests::parse;
+
+const MAX_WARNINGS: usize = 20;
+
+pub(super) struct Deployed {
+    pub(super) revision: i64,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Clears the way for [`upgrade`]. The chart must be at hand, so that nothing is uninstalled that cannot come back.
+pub(super) async fn repair(session: &Session<'_>, policy: Policy) -> Result<(), Failure> {
+    match plan::repair(session.latest().await?.as_ref(), policy) {
+        Repair::None => Ok(()),
+        Repair::ForgetRevision(revision) => {
+            let (Release { name, namespace, in_config_maps, .. }, client) =
+                (&session.release, session.addons.client.clone());
+            tracing::info!(
+                "revision {revision} of the Helm release {namespace}/{name} was interrupted, and is done again"
+            );
+            let record = format!("sh.helm.release.v1.{name}.v{revision}");
+            let deleted = match in_config_maps {
+                true => delete(&Api::<ConfigMap>::namespaced(client, namespace), &record).await,
+                false => delete(&Api::<Secret>::namespaced(client, namespace), &record).await,
+            };
+            Ok(deleted?)
+        }
+        Repair::UninstallUnlessItHoldsData if holds_data(session).await? => Ok(()),
+        Repair::Uninstall | Repair::UninstallUnlessItHoldsData => {
+            session.uninstall().await?;
+            session.sign_in().await
+        }
+    }
+}
+
+async fn holds_data(session: &Session<'_>) -> Result<bool, Failure> {
+    let objects = parse::documents(&session.about_release(&["get", "manifest"], &[]).await?);
+    Ok(objects.map_or(true, |objects| objects.iter().any(|object| object.reference.holds_data())))
+}
+
+pub(super) async fn upgrade(
+    session: &Session<'_>,
+    chart: &HelmChart,
+    order: &Order,
+    archive: &str,
+) -> Result<Deployed, Failure> {
+    order.values.files.iter().try_for_each(|(path, content)| session.write(path, content))?;
+    let options = [
+        session.timeout_flag(),
+        format!("--create-namespace={}", chart.spec.create_namespace),
+        format!("--take-ownership={}", chart.spec.take_ownership),
+    ];
+    // Without `--reset-values`, an upgrade that has no values keeps those of the last.
+    let command = ["upgrade", "--install", "--reset-values"]
+        .into_iter()
+        .chain(options.iter().chain(&order.values.flags).map(String::as_str));
+    let output = session.about_release(&Vec::from_iter(command), &[archive]).await?;
+    let after = |prefix: &'static str| output.lines().filter_map(move |line| line.strip_prefix(prefix));
+    Ok(Deployed {
+        revision: after("REVISION: ").find_map(|number| number.parse().ok()).unwrap_or_default(),
+        // The rest of a chart's notes may hold passwords.
+        warnings: after("WARNING: ").take(MAX_WARNINGS).map(|line| format!("{line:.300}")).collect(),
+    })
+}
+
+/// The release that a chart has last made, if that is still there.
+pub(super) async fn existing<'a>(addons: &'a Addons, chart: &HelmChart) -> Result<Option<Session<'a>>, Failure> {
+    let release = Release::last_installed(chart);
+    if release.namespace.is_empty() {
+        return Ok(None);
+    }
+    let session = Session::open(addons, release).await?;
+    session.sign_in().await?;
+    Ok(session.latest().await?.map(|_| session))
+}

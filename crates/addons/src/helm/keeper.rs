@@ -1,0 +1,218 @@
+//! Keeps the release of one HelmChart, and says in its status what Helm has answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_host::backoff::Backoff;
+use coracle_protocol::api::Failure;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+
+use super::install::{self, Deployed};
+use super::order::{Order, Release};
+use super::plan::Policy;
+use super::resources::{HelmChart, Status};
+use super::session::Session;
+use super::source::Source;
+use super::{UNMANAGED, fetch};
+use crate::Addons;
+use crate::definitions::Condition;
+
+const FINALIZER: &str = "wrangler.cattle.io/on-helm-chart-remove";
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
+const DEFAULT_RETRY_LIMIT: i64 = 1000;
+/// Watching all Secrets would cost more than asking for these few.
+const SECRETS_INTERVAL: Duration = Duration::from_secs(15);
+
+/// The reason of the condition Ready.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Installing,
+    Deployed,
+    InstallFailed,
+    /// Nothing more is tried until the resource changes.
+    Aborted,
+    UninstallFailed,
+}
+
+pub(super) struct Keeper {
+    pub(super) addons: Arc<Addons>,
+    pub(super) turns: Arc<Semaphore>,
+    pub(super) api: Api<HelmChart>,
+    pub(super) name: String,
+}
+
+impl Keeper {
+    /// A change does not interrupt Helm. It is taken up when that has ended.
+    pub(super) async fn run<T>(self, mut changes: watch::Receiver<T>) {
+        let (mut retries, mut failures) = (RETRIES, 0);
+        loop {
+            let delay = match self.round(failures).await {
+                Ok(delay) => {
+                    (retries, failures) = (RETRIES, 0);
+                    delay
+                }
+                Err(failure) => {
+                    tracing::debug!("the HelmChart {}: {failure}", self.name);
+                    failures += 1;
+                    retries.next_delay()
+                }
+            };
+            if tokio::time::timeout(delay, changes.changed()).await.is_ok() {
+                (retries, failures) = (RETRIES, 0);
+            }
+        }
+    }
+
+    /// Returns when to look again if nothing changes.
+    async fn round(&self, failures: i64) -> Result<Duration, Failure> {
+        let Some(mut chart) = self.api.get_opt(&self.name).await? else { return Ok(Duration::MAX) };
+        let (is_unmanaged, is_deleted) =
+            (chart.annotations().contains_key(UNMANAGED), chart.meta().deletion_timestamp.is_some());
+        if is_deleted
+            && !is_unmanaged
+            && let Err(failure) = self.uninstall(&chart).await
+        {
+            self.report(&mut chart, State::UninstallFailed, &failure.to_string(), |_| ()).await?;
+            return Err(failure);
+        }
+        self.set_finalizer(&chart, !is_unmanaged && !is_deleted).await?;
+        if is_unmanaged || is_deleted {
+            return Ok(Duration::MAX);
+        }
+
+        let order = match Order::gather(&self.addons.client, &chart).await {
+            Ok(order) => order,
+            Err(failure) => {
+                return self
+                    .report(&mut chart, State::InstallFailed, &failure.to_string(), |_| ())
+                    .await
+                    .and(Err(failure));
+            }
+        };
+        let is_settled = |status: &Status| {
+            let is = |state: State| status.conditions.first().is_some_and(|ready| ready.reason == format!("{state:?}"));
+            status.config_hash == order.hash && (is(State::Deployed) || is(State::Aborted))
+        };
+        if !chart.status.as_ref().is_some_and(is_settled) {
+            let outcome = self.install(&mut chart, &order).await;
+            let is_out_of_tries = failures >= chart.spec.back_off_limit.unwrap_or(DEFAULT_RETRY_LIMIT);
+            self.conclude(&mut chart, &order, outcome, is_out_of_tries).await?;
+        }
+        Ok(if order.has_secrets { SECRETS_INTERVAL } else { Duration::MAX })
+    }
+
+    /// The inner error is one that has left a failed release.
+    async fn install(&self, chart: &mut HelmChart, order: &Order) -> Result<Result<Deployed, Failure>, Failure> {
+        let (release, source) = (Release::of(chart)?, Source::of(&chart.spec)?);
+        let (_turn, before) = (self.turn(chart).await, chart.status.clone().unwrap_or_default());
+        if before.release_namespace != release.namespace && install::existing(&self.addons, chart).await?.is_some() {
+            let remedy = "delete the HelmChart, which uninstalls it, and create it again";
+            return Err(
+                format!("the release is in the namespace {}. To move it, {remedy}", before.release_namespace).into()
+            );
+        }
+        let mut session = Session::open(&self.addons, release.clone()).await?;
+        let archive = fetch::fetch(&mut session, chart, &source).await?;
+        session.sign_in().await?;
+        install::repair(&session, order.policy).await?;
+        // A retry leaves the last error in view.
+        if before.config_hash != order.hash || before.release_namespace != release.namespace {
+            self.report(chart, State::Installing, "", |status| status.release_namespace = release.namespace).await?;
+        }
+        match install::upgrade(&session, chart, order, &archive).await {
+            Err(failure)
+                if !session.latest().await.is_ok_and(|latest| latest.is_some_and(|it| it.status == "failed")) =>
+            {
+                Err(failure)
+            }
+            outcome => Ok(outcome),
+        }
+    }
+
+    async fn conclude(
+        &self,
+        chart: &mut HelmChart,
+        order: &Order,
+        outcome: Result<Result<Deployed, Failure>, Failure>,
+        is_out_of_tries: bool,
+    ) -> Result<(), Failure> {
+        let is_final = is_out_of_tries || (order.policy == Policy::Abort && outcome.is_ok());
+        let note_hash = |status: &mut Status| status.config_hash.clone_from(&order.hash);
+        match outcome.flatten() {
+            Ok(Deployed { revision, warnings }) => {
+                if !warnings.is_empty() {
+                    self.addons.events().warn(&chart.object_ref(&()), "ChartWarning", warnings.join("; "));
+                }
+                let change = |status: &mut Status| {
+                    (status.revision, status.warnings) = (revision, warnings);
+                    note_hash(status);
+                };
+                self.report(chart, State::Deployed, &format!("revision {revision} is deployed"), change).await
+            }
+            Err(failure) if is_final => self.report(chart, State::Aborted, &failure.to_string(), note_hash).await,
+            Err(failure) => {
+                self.report(chart, State::InstallFailed, &failure.to_string(), note_hash).await.and(Err(failure))
+            }
+        }
+    }
+
+    async fn uninstall(&self, chart: &HelmChart) -> Result<(), Failure> {
+        let _turn = self.turn(chart).await;
+        match install::existing(&self.addons, chart).await? {
+            Some(session) => session.uninstall().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Charts whose hooks wait for pods could otherwise keep out the one that brings the pod network.
+    async fn turn(&self, chart: &HelmChart) -> Option<SemaphorePermit<'_>> {
+        if chart.spec.bootstrap { None } else { self.turns.acquire().await.ok() }
+    }
+
+    async fn set_finalizer(&self, chart: &HelmChart, is_wanted: bool) -> kube::Result<()> {
+        if chart.finalizers().iter().any(|name| name == FINALIZER) == is_wanted {
+            return Ok(());
+        }
+        let others = chart.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
+        let finalizers: Vec<_> = others.chain(is_wanted.then_some(FINALIZER)).collect();
+        let patch = json!({"metadata": {"resourceVersion": chart.resource_version(), "finalizers": finalizers}});
+        self.api.patch_metadata(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    }
+
+    async fn report(
+        &self,
+        chart: &mut HelmChart,
+        state: State,
+        message: &str,
+        change: impl FnOnce(&mut Status),
+    ) -> Result<(), Failure> {
+        let (before, reason) = (chart.status.clone().unwrap_or_default(), format!("{state:?}"));
+        let has_failed = !matches!(state, State::Installing | State::Deployed);
+        let conditions = [("Ready", state == State::Deployed), ("Failed", has_failed)]
+            .map(|(kind, holds)| Condition::new(kind, holds, &reason, message, &before.conditions));
+        let mut status = Status {
+            conditions: conditions.into(),
+            observed_generation: chart.meta().generation.unwrap_or_default(),
+            ..before.clone()
+        };
+        change(&mut status);
+        if status == before {
+            return Ok(());
+        }
+        // The UID keeps this off a new object of the same name.
+        let patch = json!({"metadata": {"uid": chart.uid()}, "status": status});
+        self.api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        let (events, object) = (self.addons.events(), chart.object_ref(&()));
+        if has_failed {
+            tracing::warn!("the HelmChart {}/{}: {message:.300}", chart.namespace().unwrap_or_default(), self.name);
+            events.warn(&object, "HelmFailed", message);
+        } else if state == State::Deployed {
+            events.note(&object, "Deployed", message);
+        }
+        chart.status = Some(status);
+        Ok(())
+    }
+}

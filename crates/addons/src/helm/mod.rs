@@ -1,0 +1,93 @@
+//! `HelmChart`: the server runs Helm itself, so a chart needs no pod and can bring the pod network.
+//!
+//! Each chart has a task of its own. Ending the term ends them all, and their Helm with them.
+
+mod account;
+mod fetch;
+mod install;
+mod keeper;
+mod order;
+mod plan;
+mod resources;
+mod session;
+mod source;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_host::tasks::{Changes, Tasks, repeat, wait_for};
+use coracle_protocol::watch::summarize;
+use kube::{Api, CustomResourceExt, Resource, ResourceExt};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::keeper::Keeper;
+use self::resources::{HelmChart, HelmChartConfig};
+use crate::{Addons, definitions};
+
+const UNMANAGED: &str = "helmcharts.helm.cattle.io/unmanaged";
+const RUNS_AT_ONCE: usize = 3;
+
+/// Changes with all that is asked of an object, and not with its status.
+type Version = (Option<String>, Option<i64>, bool, bool);
+
+pub(crate) fn start(term: &Tasks, addons: Arc<Addons>) {
+    if addons.settings.cluster.disable_helm_controller {
+        let job =
+            repeat("remove Helm's account", Duration::from_hours(24), move || account::remove(addons.client.clone()));
+        return term.spawn_loop("Helm's account", job);
+    }
+    let watches = term.nested("the watches of HelmCharts");
+    term.spawn_loop("the HelmCharts", async move {
+        // Those of a Coracle that was killed.
+        let _ = std::fs::remove_dir_all(sandboxes(&addons));
+        for definition in [HelmChart::crd(), HelmChartConfig::crd()] {
+            let define = || async {
+                definitions::establish(&addons.client, &definition).await.map_err(|failure| failure.to_string())
+            };
+            wait_for("the definitions of HelmCharts", define).await;
+        }
+        dispatch(&watches, addons).await;
+    });
+}
+
+async fn dispatch(watches: &Tasks, addons: Arc<Addons>) {
+    let charts = summarize(watches, Api::<HelmChart>::all(addons.client.clone()), Default::default(), version_of);
+    let configs =
+        summarize(watches, Api::<HelmChartConfig>::all(addons.client.clone()), Default::default(), version_of);
+    let mut changes = Changes::default().of(watches, &charts).of(watches, &configs).subscribe();
+    let (turns, mut tasks) = (Arc::new(Semaphore::new(RUNS_AT_ONCE)), JoinSet::new());
+    let mut keepers = BTreeMap::<String, (AbortHandle, watch::Sender<_>)>::new();
+    while changes.changed().await.is_ok() {
+        let (Some(charts), Some(configs)) = (&*charts.borrow(), &*configs.borrow()) else { continue };
+        keepers.extract_if(.., |key, _| !charts.contains_key(key)).for_each(|(_, (task, _))| task.abort());
+        while tasks.try_join_next().is_some() {}
+        for (key, version) in charts {
+            let versions = (version.clone(), configs.get(key).cloned());
+            let (_, told) = keepers.entry(key.clone()).or_insert_with(|| {
+                let ((namespace, name), (sender, receiver)) =
+                    (key.split_once('/').unwrap_or_default(), watch::channel(versions.clone()));
+                let api = Api::namespaced(addons.client.clone(), namespace);
+                (
+                    tasks.spawn(
+                        Keeper { addons: addons.clone(), turns: turns.clone(), api, name: name.to_owned() }
+                            .run(receiver),
+                    ),
+                    sender,
+                )
+            });
+            told.send_if_modified(|known| std::mem::replace(known, versions) != *known);
+        }
+    }
+}
+
+fn version_of<K: Resource>(object: &K) -> Version {
+    let meta = object.meta();
+    (object.uid(), meta.generation, meta.deletion_timestamp.is_some(), object.annotations().contains_key(UNMANAGED))
+}
+
+fn sandboxes(addons: &Addons) -> PathBuf {
+    addons.settings.paths.run_dir.join("helm")
+}

@@ -1,0 +1,229 @@
+//! All that a HelmChart asks for, gathered from the objects that it names and checked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use coracle_protocol::api::Failure;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::Value;
+
+use super::plan::Policy;
+use super::resources::{HelmChart, HelmChartConfig, Named, Shared};
+use super::source::is_name;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Where a release is kept.
+#[derive(Clone)]
+pub(super) struct Release {
+    pub(super) name: String,
+    pub(super) namespace: String,
+    pub(super) in_config_maps: bool,
+    pub(super) timeout: Duration,
+}
+
+impl Release {
+    pub(super) fn of(chart: &HelmChart) -> Result<Self, String> {
+        let spec = &chart.spec;
+        let namespace =
+            Some(spec.target_namespace.trim().to_owned()).filter(|given| !given.is_empty()).or(chart.namespace());
+        let timeout = match spec.timeout.trim() {
+            "" => DEFAULT_TIMEOUT,
+            text => coracle_config::parse_duration(text).map_err(|complaint| format!("spec.timeout {complaint}"))?,
+        };
+        if !matches!(spec.driver.to_lowercase().as_str(), "" | "secret" | "configmap") {
+            return Err("spec.driver must be secret or configmap".to_owned());
+        }
+        Ok(Self {
+            namespace: namespace
+                .filter(|name| is_name(name))
+                .ok_or("spec.targetNamespace is not the name of a namespace")?,
+            timeout: Some(timeout)
+                .filter(|time| !time.is_zero() && *time <= MAX_TIMEOUT)
+                .ok_or("spec.timeout must be up to 1h")?,
+            ..Self::last_installed(chart)
+        })
+    }
+
+    /// Also for a chart whose spec has since become invalid.
+    pub(super) fn last_installed(chart: &HelmChart) -> Self {
+        Self {
+            name: chart.name_any(),
+            namespace: chart.status.as_ref().map(|status| status.release_namespace.clone()).unwrap_or_default(),
+            in_config_maps: chart.spec.driver.eq_ignore_ascii_case("configmap"),
+            timeout: coracle_config::parse_duration(&chart.spec.timeout).unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
+        }
+    }
+}
+
+/// Values as files, so that none is in a list of processes, and the flags that name them, the weakest first.
+#[derive(Debug, Default)]
+pub(super) struct Values {
+    pub(super) files: Vec<(String, Vec<u8>)>,
+    pub(super) flags: Vec<String>,
+}
+
+impl Values {
+    /// Helm's errors quote the file's name, so that says where the text is from.
+    fn file(&mut self, origin: &str, content: impl Into<Vec<u8>>) -> String {
+        let path = format!("/values/{}-{origin:.200}", self.files.len());
+        self.files.push((path.clone(), content.into()));
+        path
+    }
+
+    fn add(&mut self, origin: &str, content: impl Into<Vec<u8>>) {
+        let path = self.file(origin, content);
+        self.flags.push(format!("--values={path}"));
+    }
+
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        if key.is_empty() || key.contains([',', '=']) || key.ends_with('\\') {
+            return Err(format!("spec.set has the key {key:?}, which is not one path; use valuesContent for it"));
+        }
+        let is_typed = |text: &str| ["true", "false", "null"].iter().any(|word| text.eq_ignore_ascii_case(word));
+        let flag = match value {
+            Value::String(text) if is_typed(text) => format!("--set={key}={text}"),
+            Value::String(text) => match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                Some("") => format!("--set-json={key}=[]"),
+                Some(list) if !list.contains('"') => {
+                    let items = list.replace("\\,", "\0");
+                    let files: Vec<_> =
+                        items.split(',').map(|item| self.file("set", item.replace('\0', ","))).collect();
+                    format!("--set-file={key}={{{}}}", files.join(","))
+                }
+                _ => format!("--set-file={key}={}", self.file("set", text.replace("\\,", ","))),
+            },
+            Value::Array(_) | Value::Object(_) => {
+                return Err(format!("spec.set has a structure at {key}; use values for it"));
+            }
+            plain => format!("--set={key}={plain}"),
+        };
+        self.flags.push(flag);
+        Ok(())
+    }
+}
+
+pub(super) struct Order {
+    /// Changes whenever an upgrade is due. It is made of versions, so it tells nothing of a Secret.
+    pub(super) hash: String,
+    pub(super) values: Values,
+    pub(super) policy: Policy,
+    /// Whether something that is not watched can change it.
+    pub(super) has_secrets: bool,
+}
+
+impl Order {
+    pub(super) async fn gather(client: &Client, chart: &HelmChart) -> Result<Self, Failure> {
+        let namespace = chart.namespace().unwrap_or_default();
+        let config = Api::<HelmChartConfig>::namespaced(client.clone(), &namespace).get_opt(&chart.name_any()).await?;
+        let mut versions = format!(
+            "{:?}",
+            [Some(chart.meta()), config.as_ref().map(Resource::meta)]
+                .map(|meta| meta.map(|meta| (&meta.uid, meta.generation)))
+        );
+        let layers =
+            [Some(("HelmChart", &chart.spec.shared)), config.as_ref().map(|config| ("HelmChartConfig", &config.spec))];
+        let (mut values, mut policy, mut has_secrets) = (Values::default(), Policy::Reinstall, false);
+        for (kind, Shared { values_content, values: structured, values_secrets, failure_policy, .. }) in
+            layers.into_iter().flatten()
+        {
+            policy = Policy::named(failure_policy)?.unwrap_or(policy);
+            values.add(&format!("{kind}.valuesContent"), values_content.as_str());
+            values.add(&format!("{kind}.values"), structured.to_string());
+            for given in values_secrets {
+                let secret =
+                    match Api::<Secret>::namespaced(client.clone(), &namespace).get_opt(checked(&given.name)?).await? {
+                        None if given.ignore_updates => continue,
+                        secret => secret.ok_or_else(|| missing("Secret", &given.name))?,
+                    };
+                if !given.ignore_updates {
+                    versions += &format!("{:?}", (secret.uid(), secret.resource_version()));
+                    has_secrets = true;
+                }
+                let data = secret.data.unwrap_or_default();
+                for key in if given.keys.is_empty() { data.keys().collect() } else { Vec::from_iter(&given.keys) } {
+                    let content = data.get(key).ok_or_else(|| format!("the Secret {} has no key {key}", given.name))?;
+                    values.add(&format!("Secret.{}.{key}", given.name), content.0.clone());
+                }
+            }
+        }
+        chart.spec.set.iter().try_for_each(|(key, value)| values.set(key, value))?;
+        Ok(Self { hash: coracle_pki::sha256_hex(versions.as_bytes()), values, policy, has_secrets })
+    }
+}
+
+/// What gets a chart's repository to answer.
+pub(super) struct Access {
+    pub(super) cas: String,
+    /// The data of `authSecret` and of `dockerRegistrySecret`.
+    pub(super) secrets: BTreeMap<String, String>,
+}
+
+impl Access {
+    pub(super) async fn gather(client: &Client, chart: &HelmChart) -> Result<Self, Failure> {
+        let (spec, namespace) = (&chart.spec, chart.namespace().unwrap_or_default());
+        let (mut cas, mut secrets) = (vec![spec.repo_ca.clone()], BTreeMap::new());
+        if let Some(Named { name }) = &spec.repo_ca_config_map {
+            let map = Api::<ConfigMap>::namespaced(client.clone(), &namespace).get_opt(checked(name)?).await?;
+            cas.extend(map.ok_or_else(|| missing("ConfigMap", name))?.data.unwrap_or_default().into_values());
+        }
+        for (given, keys) in
+            [(&spec.auth_secret, &["password", "tls.key"][..]), (&spec.docker_registry_secret, &[".dockerconfigjson"])]
+        {
+            let Some(Named { name }) = given else { continue };
+            let secret = Api::<Secret>::namespaced(client.clone(), &namespace).get_opt(checked(name)?).await?;
+            let data = secret.ok_or_else(|| missing("Secret", name))?.data.unwrap_or_default();
+            if !keys.iter().any(|key| data.contains_key(*key)) {
+                return Err(format!("the Secret {name} has no key {}", keys.join(" or ")).into());
+            }
+            // `echo` and editors leave a line's end in a password.
+            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']).to_owned();
+            secrets.extend(data.into_iter().map(|(key, value)| (key, text(&value.0))));
+        }
+        Ok(Self { cas: cas.join("\n").trim().to_owned(), secrets })
+    }
+}
+
+/// A name becomes part of a URL, where it could lead to another namespace.
+fn checked(name: &str) -> Result<&str, String> {
+    is_name(name).then_some(name).ok_or_else(|| format!("{name:?} is not the name of an object"))
+}
+
+fn missing(kind: &str, name: &str) -> String {
+    format!("the {kind} {name} does not exist in the HelmChart's namespace")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn text_goes_by_files_and_a_key_cannot_name_one() {
+        let mut values = Values::default();
+        for (key, value) in
+            [("a", json!(3)), ("b", json!("true")), ("c[0].d", json!("x,y=/etc/shadow")), ("e", json!(r"{p\,q,r}"))]
+        {
+            values.set(key, &value).unwrap();
+        }
+        assert_eq!(
+            values.flags,
+            [
+                "--set=a=3",
+                "--set=b=true",
+                "--set-file=c[0].d=/values/0-set",
+                "--set-file=e={/values/1-set,/values/2-set}"
+            ]
+        );
+        assert_eq!(
+            Vec::from_iter(values.files.iter().map(|(_, text)| str::from_utf8(text).unwrap())),
+            ["x,y=/etc/shadow", "p,q", "r"]
+        );
+        for key in ["a=/etc/shadow,b", "a,b", "a\\", ""] {
+            assert!(values.set(key, &json!("x")).is_err(), "{key}");
+        }
+    }
+}

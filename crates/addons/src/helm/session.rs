@@ -1,0 +1,147 @@
+//! Runs of the helm program for one release. It parses strangers' charts, so it runs in a sandbox.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_components::{Component, Program};
+use coracle_host::fs::PathContext;
+use coracle_host::sandbox::{MAX_MEMORY_BYTES, Sandbox};
+use coracle_protocol::addresses::comma_list;
+use coracle_protocol::api::Failure;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::order::Release;
+use super::plan::Revision;
+use super::{account, sandboxes};
+use crate::Addons;
+
+const MAX_OUTPUT_BYTES: u64 = 32 << 20;
+const MAX_ERROR_CHARS: usize = 2000;
+/// For what no hook waits in.
+const SPARE_TIME: Duration = Duration::from_secs(60);
+
+pub(super) struct Session<'a> {
+    pub(super) addons: &'a Addons,
+    pub(super) release: Release,
+    sandbox: Sandbox,
+    program: PathBuf,
+    pub(super) variables: Vec<(&'static str, String)>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn open(addons: &'a Addons, release: Release) -> Result<Self, Failure> {
+        let program = (addons.components)().ensure(&[Component::Helm]).await.map_err(whole)?.program(Program::Helm);
+        let sandbox = Sandbox::new(&sandboxes(addons)).map_err(whole)?;
+        let inherited = |name: &'static str| {
+            Some((name, std::env::var(name).or_else(|_| std::env::var(name.to_lowercase())).ok()?))
+        };
+        let api_host = reqwest::Url::parse(&addons.api_url)
+            .ok()
+            .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+        let in_cluster = [".svc".to_owned(), format!(".{}", addons.settings.cluster.cluster_domain)];
+        let direct = inherited("NO_PROXY").map(|(_, list)| list).into_iter().chain(api_host).chain(in_cluster);
+        let mut variables = vec![
+            ("HELM_DRIVER", if release.in_config_maps { "configmap" } else { "secret" }.to_owned()),
+            ("HELM_NAMESPACE", release.namespace.clone()),
+            ("KUBECONFIG", "/kubeconfig".to_owned()),
+            ("GOMEMLIMIT", (MAX_MEMORY_BYTES / 2).to_string()),
+            ("GOMAXPROCS", "2".to_owned()),
+            ("NO_PROXY", comma_list(direct)),
+        ];
+        variables.extend(["HTTP_PROXY", "HTTPS_PROXY"].into_iter().filter_map(inherited));
+        Ok(Self { addons, release, sandbox, program, variables })
+    }
+
+    pub(super) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<(), Failure> {
+        self.sandbox.write(path, content).map_err(whole)
+    }
+
+    /// The one file that Helm has saved.
+    pub(super) fn download(&self) -> Result<String, Failure> {
+        let name = self.sandbox.list_home().map_err(whole)?.into_iter().find(|name| !name.starts_with('.'));
+        Ok(format!("{}/{}", coracle_host::sandbox::HOME, name.ok_or("Helm has saved no chart".to_owned())?))
+    }
+
+    /// Lets Helm at the API, for about as long as one run may take.
+    pub(super) async fn sign_in(&self) -> Result<(), Failure> {
+        let Addons { client, api_url, server_cas, .. } = self.addons;
+        let cas = BASE64_STANDARD.encode(std::fs::read(server_cas).at("read", server_cas).map_err(whole)?);
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": {"server": api_url, "certificate-authority-data": cas}}],
+            "users": [{"name": "helm", "user": {"token": account::token(client, self.time_limit()).await?}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "helm"}}],
+            "current-context": "local",
+        });
+        self.write("/kubeconfig", kubeconfig.to_string())
+    }
+
+    pub(super) async fn latest(&self) -> Result<Option<Revision>, Failure> {
+        match self.about_release(&["history", "--max=1", "--output=json"], &[]).await {
+            Ok(output) => Ok(serde_json::from_str::<Vec<Revision>>(&output).map_err(whole)?.pop()),
+            Err(failure) if failure.to_string() == "release: not found" => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(super) async fn uninstall(&self) -> Result<(), Failure> {
+        self.about_release(&["uninstall", &self.timeout_flag()], &[]).await.map(drop)
+    }
+
+    pub(super) fn timeout_flag(&self) -> String {
+        format!("--timeout={}ms", self.release.timeout.as_millis())
+    }
+
+    pub(super) async fn about_release(&self, command: &[&str], operands: &[&str]) -> Result<String, Failure> {
+        self.run(&[command, &["--", &self.release.name], operands].concat()).await
+    }
+
+    /// Returns Helm's output, or its error.
+    pub(super) async fn run(&self, args: &[&str]) -> Result<String, Failure> {
+        let mut command = self.sandbox.command(&self.program);
+        command
+            .args(args)
+            .envs(self.variables.clone())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().at("run", &self.program).map_err(whole)?;
+        let (stdout, stderr) = (read(child.stdout.take()), read(child.stderr.take()));
+        let ended = tokio::time::timeout(self.time_limit(), async { tokio::join!(child.wait(), stdout, stderr) }).await;
+        let (status, output, errors) =
+            ended.map_err(|_| format!("Helm was stopped after {} s", self.time_limit().as_secs()))?;
+        match status.map_err(whole)? {
+            status if status.success() => Ok(output),
+            _ if errors.contains("out of memory") || errors.contains("cannot allocate memory") => {
+                Err(format!("Helm needs more than its {} MiB of memory for this chart", MAX_MEMORY_BYTES >> 20).into())
+            }
+            status => {
+                let message =
+                    format!("\n{errors}").split_once("\nError: ").map(|(_, message)| message.trim().to_owned());
+                Err(Failure::from(message.unwrap_or_else(|| format!("Helm ended with {status}: {}", errors.trim())))
+                    .shortened(MAX_ERROR_CHARS))
+            }
+        }
+    }
+
+    /// Helm's own limit holds for the hooks before and for those after, each.
+    fn time_limit(&self) -> Duration {
+        self.release.timeout * 2 + SPARE_TIME
+    }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> String {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub(super) fn whole(error: impl std::error::Error + 'static) -> Failure {
+    coracle_host::error_chain(&error).into()
+}

@@ -1,0 +1,58 @@
+//! What makes a bare cluster useful: the manifests folder, Helm, ingress, load balancers, volumes and the metrics API.
+//!
+//! Nothing here is needed for a node to start, and no part waits for another.
+
+mod definitions;
+mod helm;
+mod manifests;
+pub mod metrics;
+mod nodes;
+mod packaged;
+mod service_lb;
+pub mod volumes;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use coracle_components::Supply;
+use coracle_config::Settings;
+use coracle_host::tasks::Tasks;
+use coracle_protocol::events::Events;
+use kube::Client;
+
+pub use self::packaged::traefik_image;
+
+const SYSTEM_NAMESPACE: &str = "kube-system";
+
+/// The add-ons of one server that has an API.
+pub struct Addons {
+    /// The server's.
+    pub settings: Settings,
+    /// It may do anything.
+    pub client: Client,
+    /// Where programs on this host reach the API.
+    pub api_url: String,
+    /// The file with the CAs of the API and of the metrics API.
+    pub server_cas: PathBuf,
+    /// Where Helm comes from.
+    pub components: Supply,
+}
+
+impl Addons {
+    /// Applies this server's manifests folder, and the packaged parts.
+    pub fn follow_manifests(self: &Arc<Self>, tasks: &Tasks) {
+        tasks.spawn_loop("the manifests", manifests::follow(self.clone()));
+    }
+
+    /// Starts the controllers, which only one server may run at a time.
+    pub fn lead(self: &Arc<Self>, term: &Tasks) {
+        let nodes = nodes::watch(term, self.client.clone());
+        helm::start(term, self.clone());
+        service_lb::start(term, self.clone(), nodes.clone());
+        volumes::start_provisioner(term, self.clone(), nodes);
+    }
+
+    fn events(&self) -> Events {
+        Events::new(self.client.clone())
+    }
+}

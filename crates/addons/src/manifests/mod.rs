@@ -1,0 +1,155 @@
+//! A server's manifests folder, and the packaged parts, which are treated as its first files.
+//!
+//! Each is applied at the start and whenever its content changes, in a task of its own, so none holds up another.
+//! Only two things delete an object: a good file that no longer holds it, and `--disable`.
+
+mod addon;
+mod job;
+mod objects;
+pub(crate) mod parse;
+mod plan;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use coracle_config::manifests::Listing;
+use coracle_host::tasks::{Trouble, wait_for};
+use kube::CustomResourceExt;
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::addon::Addon;
+use self::job::{Content, Job};
+use self::objects::Declared;
+use self::parse::{Document, Fault};
+use self::plan::{Fate, Source};
+use crate::packaged::{self, Part};
+use crate::{Addons, definitions};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const EMPTY: &str = "is empty, which may be damage. To delete all of its objects, leave a comment in it";
+
+/// Changes when the content may have. The content itself decides.
+#[derive(Clone, Debug, PartialEq)]
+enum Stamp {
+    File(Option<[i64; 4]>),
+    /// The CAs are all that a packaged part takes from outside the settings.
+    Packaged(Option<String>),
+}
+
+/// What was last done about one Addon.
+struct Handled {
+    plan: (Source, Fate),
+    stamp: Stamp,
+    checksum: Option<String>,
+}
+
+struct Folder {
+    addons: Arc<Addons>,
+    declared: Declared,
+    handled: BTreeMap<String, Handled>,
+    /// At the last look.
+    seen: Option<BTreeMap<Source, Stamp>>,
+    trouble: Trouble,
+}
+
+pub(crate) async fn follow(addons: Arc<Addons>) {
+    let define =
+        || async { definitions::establish(&addons.client, &Addon::crd()).await.map_err(|failure| failure.to_string()) };
+    wait_for("the definition of Addons", define).await;
+    let (handled, trouble) = (BTreeMap::new(), Trouble::new("list all manifests"));
+    let mut folder = Folder { addons, declared: Declared::default(), handled, seen: None, trouble };
+    let (mut jobs, mut running) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
+    loop {
+        let Ok((due, returned)) = tokio::task::spawn_blocking(move || (folder.look(), folder)).await else { return };
+        folder = returned;
+        running.retain(|name, job| {
+            let is_current = folder.handled.get(name).is_some_and(|handled| handled.plan.1 != Fate::Skip)
+                && due.iter().all(|(next, _)| next.name != *name);
+            if !is_current {
+                job.abort();
+            }
+            is_current
+        });
+        running.extend(due.into_iter().map(|(job, content)| (job.name.clone(), jobs.spawn(job.run(content)))));
+        while jobs.try_join_next().is_some() {}
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
+}
+
+impl Folder {
+    /// Returns the jobs that are due. All files are read before any starts, since an object may have moved between two.
+    fn look(&mut self) -> Vec<(Job, Option<Content>)> {
+        let (settings, dir) = (&self.addons.settings, self.addons.settings.paths.manifests_dir());
+        let Listing { files, failures, .. } = Listing::of(&dir);
+        let failure = failures.first().map(|(folder, error)| format!("{}: {error}", dir.join(folder).display()));
+        self.trouble.note(failure.map_or(Ok(()), |failure| Err(std::io::Error::other(failure))));
+
+        let plan = plan::plan(&packaged::names(&settings.cluster), &files, &settings.cluster.disabled);
+        let (cas, mut seen, mut due) =
+            (std::fs::read_to_string(&self.addons.server_cas).ok(), BTreeMap::new(), Vec::new());
+        self.handled.retain(|name, handled| plan.get(name) == Some(&handled.plan));
+        let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let present: BTreeSet<_> =
+            plan.values().filter(|(_, fate)| *fate != Fate::Remove).map(|(source, _)| source).collect();
+        declared.retain(|source, _| present.contains(source));
+        for (name, (source, fate)) in plan.clone() {
+            let stamp = match &source {
+                Source::File(path) => Stamp::File(stamp_of(&dir.join(path))),
+                Source::Packaged(_) => Stamp::Packaged(cas.clone()),
+            };
+            seen.insert(source.clone(), stamp.clone());
+            // A file that has changed since the last look may be half written, and the rest of it would be pruned.
+            let is_settled = self.seen.as_ref().is_none_or(|seen| seen.get(&source) == Some(&stamp));
+            let last = self.handled.get(&name);
+            if !is_settled || last.is_some_and(|last| last.stamp == stamp) {
+                continue;
+            }
+            let content = (fate == Fate::Apply).then(|| match &source {
+                Source::File(path) => read(&dir.join(path)),
+                Source::Packaged(name) => of_part(packaged::part(name, settings, cas.as_deref().unwrap_or_default())),
+            });
+            if let (Source::File(_), Some(Content { documents: Ok(documents), .. })) = (&source, &content) {
+                declared.insert(source.clone(), documents.iter().map(|document| document.reference.clone()).collect());
+            }
+            let checksum = content.as_ref().map(|content| content.checksum.clone());
+            if fate != Fate::Skip && last.is_none_or(|last| last.checksum != checksum) {
+                let (addons, declared) = (self.addons.clone(), self.declared.clone());
+                due.push((Job { addons, declared, name: name.clone(), source: source.clone() }, content));
+            }
+            self.handled.insert(name, Handled { plan: (source, fate), stamp, checksum });
+        }
+        *self.declared.lock().unwrap_or_else(PoisonError::into_inner) = declared;
+        self.seen = Some(seen);
+        due
+    }
+}
+
+fn stamp_of(path: &Path) -> Option<[i64; 4]> {
+    let file = path.metadata().ok()?;
+    Some([file.ino().cast_signed(), file.size().cast_signed(), file.ctime(), file.ctime_nsec()])
+}
+
+fn read(path: &Path) -> Content {
+    // Reading a pipe would never end.
+    let text = match path.is_file().then(|| coracle_config::text::read(path, parse::MAX_FILE_BYTES)) {
+        None => Err("is no regular file, or links to none".to_owned()),
+        Some(Ok(text)) if text.trim().is_empty() => Err(EMPTY.to_owned()),
+        Some(text) => text.map_err(|error| error.to_string()),
+    };
+    let checksum = coracle_pki::sha256_hex(text.as_ref().unwrap_or_else(|complaint| complaint).as_bytes());
+    let unreadable =
+        |complaint| Fault { reason: "ReadManifestFailed", line: None, message: format!("the file {complaint}") };
+    Content {
+        checksum,
+        documents: text.map_err(unreadable).and_then(|text| parse::documents(&text)),
+        companions: Vec::new(),
+    }
+}
+
+fn of_part(Part { objects, companions }: Part) -> Content {
+    let checksum = coracle_pki::sha256_hex(&serde_json::to_vec(&objects).unwrap_or_default());
+    Content { checksum, documents: objects.into_iter().map(|body| Document::new(body, None)).collect(), companions }
+}

@@ -1,0 +1,153 @@
+//! Applying and deleting objects of any kind, on behalf of one manifest.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use coracle_protocol::api::{Failure, within};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, ObjectMeta};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions};
+use kube::{Api, Client};
+
+use super::parse::{Document, Reference};
+use super::plan::Source;
+use crate::definitions;
+
+/// Says which manifest has last applied an object. No other deletes it.
+const OWNER: &str = "coracle.dev/manifest";
+/// One for all manifests, so that an object which moves to another file loses the fields that it no longer has.
+const FIELD_MANAGER: &str = "coracle-manifests";
+/// Beyond the 30 s that a webhook may take.
+const REQUEST_TIME: Duration = Duration::from_secs(35);
+
+/// The objects that each of this server's files holds.
+pub(super) type Declared = Arc<Mutex<BTreeMap<Source, Vec<Reference>>>>;
+
+pub(super) struct Objects<'a> {
+    client: &'a Client,
+    source: &'a Source,
+    declared: &'a Declared,
+    /// By API version.
+    kinds: BTreeMap<String, Vec<APIResource>>,
+}
+
+/// Where an object is served.
+struct Place {
+    api: Api<DynamicObject>,
+    is_namespaced: bool,
+}
+
+impl<'a> Objects<'a> {
+    pub(super) fn new(client: &'a Client, source: &'a Source, declared: &'a Declared) -> Self {
+        Self { client, source, declared, kinds: BTreeMap::new() }
+    }
+
+    pub(super) async fn apply(&mut self, Document { reference, body, .. }: &Document) -> Result<(), Failure> {
+        let unknown = || {
+            format!(
+                "the cluster has no such kind in {}; check the spelling, or add its definition",
+                reference.api_version
+            )
+        };
+        let place = self.place(reference).await?.ok_or_else(unknown)?;
+        // An operator's own object of the same name wins over a packaged one.
+        if matches!(self.source, Source::Packaged(_)) {
+            if self.is_declared(reference, &place) {
+                return Ok(());
+            }
+            if place.metadata(reference).await?.is_some_and(|existing| !self.owns(&existing)) {
+                return Err("it exists, and is not Coracle's; delete it, or --disable this part".to_owned().into());
+            }
+        }
+        let mut body = body.clone();
+        body["metadata"]["annotations"][OWNER] = self.source.owner().into();
+        let (options, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(body));
+        within(REQUEST_TIME, place.api.patch_metadata(&reference.name, &options, &patch)).await.map_err(|failure| {
+            // The API quotes a value of the wrong type.
+            let message = failure.to_string();
+            message
+                .split_once(", got ")
+                .filter(|_| reference.kind == "Secret")
+                .map_or(failure, |(start, _)| start.to_owned().into())
+        })?;
+        if reference.is_definition() {
+            definitions::until_established(self.client, &reference.name).await?;
+            self.kinds.clear();
+        }
+        Ok(())
+    }
+
+    /// Deletes an object if it is this manifest's, and neither `wanted` nor in any file. Returns whether it did.
+    pub(super) async fn prune(
+        &mut self,
+        reference: &Reference,
+        wanted: &[Reference],
+        spare_data: bool,
+    ) -> Result<bool, Failure> {
+        let Some(place) = self.place(reference).await? else { return Ok(false) };
+        if wanted.iter().any(|other| reference.is(other, place.is_namespaced)) || self.is_declared(reference, &place) {
+            return Ok(false);
+        }
+        let Some(existing) = place.metadata(reference).await?.filter(|existing| self.owns(existing)) else {
+            return Ok(false);
+        };
+        let is_unused =
+            reference.is_definition() && spare_data && !definitions::is_in_use(self.client, &reference.name).await?;
+        if spare_data && reference.holds_data() && !is_unused {
+            tracing::info!(
+                "the {} {} of {} is kept, since it may hold data",
+                reference.kind,
+                reference.name,
+                self.source.owner()
+            );
+            return Ok(false);
+        }
+        let options =
+            DeleteParams::background().preconditions(Preconditions { uid: existing.uid, resource_version: None });
+        within(REQUEST_TIME, place.api.delete(&reference.name, &options)).await.map(|_| true)
+    }
+
+    fn owns(&self, object: &ObjectMeta) -> bool {
+        object.annotations.as_ref().and_then(|annotations| annotations.get(OWNER)) == Some(&self.source.owner())
+    }
+
+    fn is_declared(&self, reference: &Reference, place: &Place) -> bool {
+        let declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+        declared.values().flatten().any(|other| reference.is(other, place.is_namespaced))
+    }
+
+    /// `None` if the cluster has no such kind.
+    async fn place(&mut self, reference: &Reference) -> Result<Option<Place>, Failure> {
+        let (api_version, (group, version)) = (&reference.api_version, reference.group_and_version());
+        if !self.kinds.contains_key(api_version) {
+            let discover = async {
+                let listed = match group {
+                    "" => self.client.list_core_api_resources(version).await,
+                    _ => self.client.list_api_group_resources(api_version).await,
+                };
+                match listed {
+                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+                    listed => listed.map(|list| list.resources),
+                }
+            };
+            self.kinds.insert(api_version.clone(), within(REQUEST_TIME, discover).await?);
+        }
+        let served =
+            self.kinds[api_version].iter().find(|served| served.kind == reference.kind && !served.name.contains('/'));
+        Ok(served.map(|served| {
+            let resource =
+                ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, &served.kind), &served.name);
+            let api = match served.namespaced {
+                true => Api::namespaced_with(self.client.clone(), reference.namespace(), &resource),
+                false => Api::all_with(self.client.clone(), &resource),
+            };
+            Place { api, is_namespaced: served.namespaced }
+        }))
+    }
+}
+
+impl Place {
+    async fn metadata(&self, reference: &Reference) -> Result<Option<ObjectMeta>, Failure> {
+        Ok(within(REQUEST_TIME, self.api.get_metadata_opt(&reference.name)).await?.map(|object| object.metadata))
+    }
+}

@@ -1,0 +1,112 @@
+//! The objects of the parts that `--disable` can turn off. They are built as values, so no setting is ever read as YAML.
+
+mod traefik;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_config::{ClusterSettings, Settings};
+use coracle_protocol::ports::Port;
+use serde_json::{Value, json};
+
+pub use self::traefik::image as traefik_image;
+use crate::manifests::parse::Reference;
+use crate::{SYSTEM_NAMESPACE, metrics, service_lb, volumes};
+
+#[derive(Default)]
+pub(crate) struct Part {
+    pub(crate) objects: Vec<Value>,
+    /// What a chart among them makes, and Helm would leave behind.
+    pub(crate) companions: Vec<Reference>,
+}
+
+pub(crate) fn names(cluster: &ClusterSettings) -> Vec<&'static str> {
+    let traefik = (!cluster.disable_helm_controller || cluster.is_disabled("traefik")).then_some("traefik");
+    ["local-storage", "metrics-server", "servicelb"].into_iter().chain(traefik).collect()
+}
+
+pub(crate) fn part(name: &str, settings: &Settings, server_cas: &str) -> Part {
+    let objects = match name {
+        "local-storage" => vec![storage_class()],
+        "metrics-server" => metrics_api(server_cas),
+        "servicelb" => port_guard(settings),
+        _ => return traefik::part(&settings.cluster),
+    };
+    Part { objects, ..Part::default() }
+}
+
+fn storage_class() -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {
+            "name": "local-path",
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true", volumes::DEFAULT_TYPE: "local"},
+        },
+        "provisioner": volumes::PROVISIONER,
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "reclaimPolicy": "Delete",
+    })
+}
+
+/// The Service leads each apiserver to the server that it runs beside.
+fn metrics_api(server_cas: &str) -> Vec<Value> {
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": metrics::SERVICE, "namespace": SYSTEM_NAMESPACE},
+        "spec": {"type": "ExternalName", "externalName": metrics::ADDRESS.ip()},
+    });
+    let registration = json!({
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": format!("{}.{}", metrics::VERSION, metrics::GROUP)},
+        "spec": {
+            "group": metrics::GROUP,
+            "version": metrics::VERSION,
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            "service": {"name": metrics::SERVICE, "namespace": SYSTEM_NAMESPACE, "port": metrics::ADDRESS.port()},
+            "caBundle": BASE64_STANDARD.encode(server_cas),
+        },
+    });
+    let readers = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "coracle:metrics-reader", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
+        "rules": [{"apiGroups": [metrics::GROUP], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}],
+    });
+    vec![service, registration, readers]
+}
+
+/// kube-proxy serves a port at the moment that it is added to a Service with addresses, before we could withdraw those.
+fn port_guard(settings: &Settings) -> Vec<Value> {
+    const NAME: &str = "servicelb.coracle.dev";
+    let reserved = json!(service_lb::reserved_ports(settings).iter().map(Port::to_string).collect::<Vec<_>>());
+    let has_our_addresses = format!(
+        "object.spec.type == 'LoadBalancer' && \
+         oldObject.?status.?conditions.orValue([]).exists(c, c.type == '{}' && c.status == 'True')",
+        service_lb::CONDITION
+    );
+    let policy = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingAdmissionPolicy",
+        "metadata": {"name": NAME},
+        "spec": {
+            "failurePolicy": "Ignore",
+            "matchConstraints": {
+                "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["UPDATE"]}],
+            },
+            "matchConditions": [{"name": "has-addresses", "expression": has_our_addresses}],
+            "validations": [{
+                "expression": format!("object.spec.ports.all(p, !(string(p.port) + '/' + p.protocol in {reserved}))"),
+                "message": "this Service is served on the nodes' addresses, where the cluster itself needs that port; choose another",
+            }],
+        },
+    });
+    let binding = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingAdmissionPolicyBinding",
+        "metadata": {"name": NAME},
+        "spec": {"policyName": NAME, "validationActions": ["Deny"]},
+    });
+    vec![policy, binding]
+}

@@ -1,0 +1,70 @@
+//! Traefik: a HelmChart that holds our own chart.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_components::Component;
+use coracle_config::ClusterSettings;
+use coracle_protocol::node::TRAEFIK_IMAGE;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::json;
+
+use super::Part;
+use crate::SYSTEM_NAMESPACE;
+use crate::manifests::parse::Reference;
+
+macro_rules! chart_files {
+    ($($path:literal),*) => { [$(($path, include_str!(concat!("../../charts/traefik/", $path)))),*] };
+}
+
+const KINDS: &str = include_str!("../../charts/traefik/kinds.txt");
+const FILES: [(&str, &str); 9] = chart_files![
+    "Chart.yaml",
+    "kinds.txt",
+    "values.yaml",
+    "templates/NOTES.txt",
+    "templates/_helpers.tpl",
+    "templates/access.yaml",
+    "templates/definitions.yaml",
+    "templates/service.yaml",
+    "templates/workload.yaml"
+];
+
+/// The name of the image that nodes assemble.
+pub fn image(cluster: &ClusterSettings) -> String {
+    cluster.system_image(&format!("coracle/traefik:{}", Component::Traefik.version()))
+}
+
+pub(super) fn part(cluster: &ClusterSettings) -> Part {
+    let built_in =
+        json!({"image": image(cluster), "nodeLabel": TRAEFIK_IMAGE, "version": Component::Traefik.version()});
+    let chart = json!({
+        "apiVersion": "helm.cattle.io/v1",
+        "kind": "HelmChart",
+        "metadata": {"name": "traefik", "namespace": SYSTEM_NAMESPACE},
+        "spec": {
+            "chartContent": BASE64_STANDARD.encode(archive().expect("it is written to memory, under short paths")),
+            // A mistake in a HelmChartConfig must not take the running ingress away.
+            "failurePolicy": "retry",
+            "values": {"builtIn": built_in, "global": {"systemDefaultRegistry": cluster.system_default_registry.as_deref().unwrap_or_default()}},
+        },
+    });
+    let definition = |line: &str| Reference {
+        api_version: "apiextensions.k8s.io/v1".to_owned(),
+        kind: "CustomResourceDefinition".to_owned(),
+        namespace: None,
+        name: format!("{}s.traefik.io", line.to_lowercase()),
+    };
+    Part { objects: vec![chart], companions: KINDS.lines().map(definition).collect() }
+}
+
+/// The same bytes each time, or every start would be an upgrade.
+fn archive() -> std::io::Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (path, text) in FILES.into_iter().chain([("defaults.yaml", include_str!("../../charts/traefik/values.yaml"))]) {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o644);
+        header.set_size(text.len() as u64);
+        tar.append_data(&mut header, format!("traefik/{path}"), text.as_bytes())?;
+    }
+    tar.into_inner()?.finish()
+}

@@ -1,0 +1,79 @@
+//! What the controller follows of Services and their endpoints.
+
+use std::net::IpAddr;
+
+use coracle_protocol::api::FIELD_MANAGER;
+use coracle_protocol::ports::Port;
+use k8s_openapi::api::core::v1::{ObjectReference, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::{Resource, ResourceExt};
+
+use super::CONDITION;
+use super::plan::{Demand, Wish};
+use crate::definitions::Condition;
+use crate::nodes::LB_POOL;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct ServiceFacts {
+    pub(super) object: ObjectReference,
+    pub(super) demand: Demand,
+    /// The addresses in its status.
+    pub(super) present: Vec<IpAddr>,
+    pub(super) condition: Option<Condition>,
+}
+
+impl ServiceFacts {
+    /// `None` for one that has nothing to do with the nodes' addresses.
+    pub(super) fn of(service: &Service, is_enabled: bool) -> Option<Box<Self>> {
+        let (spec, status) = (service.spec.as_ref()?, service.status.clone().unwrap_or_default());
+        let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
+        let present: Vec<IpAddr> = ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect();
+        let is_ours = is_enabled
+            && spec.type_.as_deref() == Some("LoadBalancer")
+            && spec.load_balancer_class.is_none()
+            && !has_other_balancer(service);
+        let wish = is_ours.then(|| Wish {
+            created: service.creation_timestamp().map(|time| time.0),
+            families: spec.ip_families.iter().flatten().map(|family| family == "IPv4").collect(),
+            is_local: spec.external_traffic_policy.as_deref() == Some("Local"),
+            pool: service.labels().get(LB_POOL).cloned(),
+            present: present.clone(),
+        });
+        let ports = || spec.ports.iter().flatten();
+        let external = spec.external_ips.iter().flatten().filter_map(|ip| ip.parse().ok());
+        let demand = Demand {
+            ports: ports().filter_map(|port| Port::of(port.port, port.protocol.as_deref())).collect(),
+            node_ports: ports().filter_map(|port| Port::of(port.node_port?, port.protocol.as_deref())).collect(),
+            other_addresses: external.chain(present.iter().copied().filter(|_| !is_ours)).collect(),
+            wish,
+        };
+        let condition = status.conditions.into_iter().flatten().find(|condition| condition.type_ == CONDITION);
+        let condition =
+            condition.and_then(|condition| serde_json::to_value(condition).and_then(serde_json::from_value).ok());
+        let matters =
+            is_ours || condition.is_some() || !demand.node_ports.is_empty() || !demand.other_addresses.is_empty();
+        let object = ObjectReference { resource_version: None, ..service.object_ref(&()) };
+        matters.then(|| Self { object, demand, present, condition }.into())
+    }
+}
+
+/// Such as MetalLB, which also takes Services that have no class.
+fn has_other_balancer(service: &Service) -> bool {
+    let others = service.managed_fields().iter().filter(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
+    others
+        .filter_map(|entry| entry.fields_v1.as_ref())
+        .any(|fields| fields.0.pointer("/f:status/f:loadBalancer/f:ingress").is_some())
+}
+
+/// Its Service, as `namespace/name`, and the nodes with a ready endpoint.
+pub(super) fn ready_nodes(slice: &EndpointSlice) -> (String, Vec<String>) {
+    let service = slice.labels().get("kubernetes.io/service-name").map_or("", String::as_str);
+    let ready = slice
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false));
+    let mut nodes: Vec<_> = ready.filter_map(|endpoint| endpoint.node_name.clone()).collect();
+    nodes.sort();
+    nodes.dedup();
+    (format!("{}/{service}", slice.namespace().unwrap_or_default()), nodes)
+}

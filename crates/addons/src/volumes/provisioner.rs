@@ -1,0 +1,133 @@
+//! A server's part: it creates a volume for each claim, and deletes one when its node has removed the folder.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use coracle_host::tasks::{Changes, Tasks, reconcile};
+use coracle_protocol::api::{Failure, within};
+use coracle_protocol::watch::{Summaries, summarize};
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::{Api, Resource};
+use serde_json::json;
+
+use super::claims;
+use super::volume::{Chore, FINALIZER, Step, UNMADE, Volume};
+use crate::Addons;
+use crate::nodes::Nodes;
+
+const RESYNC: Duration = Duration::from_secs(60);
+const REQUEST_TIME: Duration = Duration::from_secs(10);
+
+struct Provisioner {
+    addons: Arc<Addons>,
+    api: Api<PersistentVolume>,
+    claims: Summaries<Option<Box<PersistentVolumeClaim>>>,
+    volumes: Summaries<Option<Volume>>,
+    nodes: Nodes,
+    /// The last round's complaints, each with the UID of its object.
+    told: Mutex<BTreeSet<(Option<String>, String)>>,
+}
+
+/// When it is disabled, it still takes its finalizer off the volumes. They and their folders stay.
+pub(crate) fn start(term: &Tasks, addons: Arc<Addons>, nodes: Nodes) {
+    let api = Api::all(addons.client.clone());
+    let claims = summarize(term, Api::all(addons.client.clone()), Default::default(), claims::waiting);
+    let volumes = summarize(term, api.clone(), Default::default(), Volume::of);
+    let changes = Changes::default().of(term, &claims).of(term, &volumes).of(term, &nodes).subscribe();
+    let provisioner = Provisioner { addons, api, claims, volumes, nodes, told: Mutex::default() };
+    term.spawn_loop("the local volumes", async move {
+        reconcile("keep the local volumes", RESYNC, changes, |()| provisioner.round()).await;
+    });
+}
+
+impl Provisioner {
+    async fn round(&self) -> Result<(), Failure> {
+        let known = (self.claims.borrow().clone(), self.volumes.borrow().clone(), self.nodes.borrow().clone());
+        let (Some(claims), Some(volumes), Some(nodes)) = known else { return Ok(()) };
+        let (is_enabled, mut outcome, mut complaints) =
+            (!self.addons.settings.cluster.is_disabled("local-storage"), Ok(()), Vec::new());
+        for claim in
+            claims.values().flatten().filter(|claim| is_enabled && !volumes.contains_key(&claims::volume_name(claim)))
+        {
+            let provide = async {
+                let class = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default();
+                let class: StorageClass = within(REQUEST_TIME, Api::all(self.addons.client.clone()).get(class)).await?;
+                let volume = serde_json::from_value(claims::volume_for(claim, &class, &nodes)?)
+                    .map_err(|error| error.to_string())?;
+                within(REQUEST_TIME, self.create(&volume)).await
+            };
+            if let Err(failure) = provide.await {
+                complaints.push((claim.object_ref(&()), "ProvisioningFailed", failure.to_string()));
+            }
+        }
+        for volume in volumes.values().flatten() {
+            match volume.next_step(&nodes, is_enabled) {
+                Some(Step::Complain(Chore::Make, cause)) => {
+                    complaints.extend(volume.claim.clone().map(|claim| (claim, "ProvisioningFailed", cause)))
+                }
+                Some(Step::Complain(Chore::Remove, cause)) => {
+                    complaints.push((reference(volume), "VolumeFailedDelete", cause))
+                }
+                Some(step) => outcome = outcome.and(within(REQUEST_TIME, self.take(volume, step)).await),
+                None => {}
+            }
+        }
+        self.complain(complaints);
+        outcome
+    }
+
+    async fn create(&self, volume: &PersistentVolume) -> kube::Result<()> {
+        match self.api.create(&Default::default(), volume).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn take(&self, volume: &Volume, step: Step) -> kube::Result<()> {
+        let patch = async |metadata| {
+            self.api
+                .patch_metadata(&volume.name, &Default::default(), &Patch::Strategic(json!({"metadata": metadata})))
+                .await
+        };
+        let outcome = match step {
+            Step::MarkAsMade => patch(json!({"uid": volume.uid, "annotations": {UNMADE: null}})).await.map(drop),
+            Step::LetGo => {
+                patch(json!({"uid": volume.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]})).await.map(drop)
+            }
+            Step::Delete => {
+                let this_one = Preconditions { uid: Some(volume.uid.clone()), resource_version: None };
+                self.api.delete(&volume.name, &DeleteParams::default().preconditions(this_one)).await.map(drop)
+            }
+            Step::Complain(..) => Ok(()),
+        };
+        match outcome {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn complain(&self, complaints: Vec<(ObjectReference, &'static str, String)>) {
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = std::mem::take(&mut *told);
+        for (object, reason, message) in complaints {
+            if !before.contains(&(object.uid.clone(), message.clone())) {
+                self.addons.events().warn(&object, reason, &message);
+            }
+            told.insert((object.uid, message));
+        }
+    }
+}
+
+fn reference(volume: &Volume) -> ObjectReference {
+    let (name, uid) = (Some(volume.name.clone()), Some(volume.uid.clone()));
+    ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("PersistentVolume".into()),
+        name,
+        uid,
+        ..Default::default()
+    }
+}
