@@ -3,7 +3,27 @@
 use coracle_lab::HostSpec;
 
 use crate::rig::workloads::{fetch, field_of, on, toolbox, web};
-use crate::rig::{Machine, Site, assert_holds, join_command};
+use crate::rig::{Machine, Site, assert_holds, charts, join_command};
+
+/// The template of a chart that brings a pod network.
+const PLUGIN: &str = r#"
+apiVersion: v1
+kind: Pod
+metadata: {name: plugin}
+spec:
+  hostNetwork: true
+  restartPolicy: Never
+  tolerations: [{operator: Exists}]
+  volumes: [{name: settings, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}]
+  containers:
+  - name: install
+    image: example.test/busybox:1
+    volumeMounts: [{name: settings, mountPath: /net.d}]
+    command: [sh, -c, 'echo "$0" > /net.d/10-theirs.conflist']
+    args:
+    - '{"cniVersion": "1.0.0", "name": "theirs", "plugins": [{"type": "bridge", "bridge": "theirs0",
+        "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.42.0.0/24"}}]}'
+"#;
 
 /// Starts both machines, each with a web pod and a client.
 fn start(server: &Machine, agent: &Machine, address: &str, (server_flags, agent_flags): (&str, &str)) {
@@ -104,7 +124,7 @@ fn dual_stack_works_over_vxlan_and_over_plain_routes() {
 }
 
 #[test]
-fn another_network_plugin_and_another_cloud_controller_have_room() {
+fn a_network_plugin_from_a_chart_and_another_cloud_controller_have_room() {
     let site = Site::new();
     let server = site.node(HostSpec::new("server", 1));
     server.launch(
@@ -112,11 +132,8 @@ fn another_network_plugin_and_another_cloud_controller_have_room() {
     );
     server.until("kubectl get node server -o jsonpath='{.status.conditions[*].message}'", "cni plugin not initialized");
     server.sh("mkdir -p /opt/cni/bin; cp /opt/components/cni-plugins-*/cni/* /opt/cni/bin");
-    server.write(
-        "/etc/cni/net.d/10-theirs.conflist",
-        r#"{"cniVersion": "1.0.0", "name": "theirs", "plugins": [{"type": "bridge", "bridge": "theirs0", "isDefaultGateway": true,
-            "ipam": {"type": "host-local", "subnet": "10.42.0.0/24"}}]}"#,
-    );
+    let chart = format!("bootstrap: true, chartContent: {}", server.sh(&charts::write(&server, "plugin", PLUGIN)));
+    server.write("/var/lib/coracle/server/manifests/plugin.yaml", charts::helm_chart("plugin", &chart));
     server.wait_until_ready();
     let cloud = server.sh("kubectl get node server -o jsonpath='{.spec.providerID}|{.spec.taints[*].key}'");
     assert!(cloud.starts_with('|') && cloud.contains("node.cloudprovider.kubernetes.io/uninitialized"), "{cloud}");

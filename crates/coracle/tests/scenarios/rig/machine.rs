@@ -30,9 +30,11 @@ impl Machine {
                 .display()
                 .to_string()
         });
+        // Traefik's image takes a node many seconds to make, so only the story of the add-ons has it.
         let prelude = format!(
             "export CORACLE_COMPONENTS_DIR={SHARED_COMPONENTS} KUBECONFIG=/etc/coracle/kubeconfig.yaml ETCD={etcd}
-             nft() {{ {nft} \"$@\"; }}
+             export CORACLE_DISABLE=traefik NFT={nft}
+             nft() {{ $NFT \"$@\"; }}
              metrics() {{ curl -sS --unix-socket /run/coracle/metrics.sock http://localhost/metrics; }}
              etcdctl() {{ (cd /var/lib/coracle/server/tls/etcd; exec {etcdctl} --endpoints \"${{AT:-https://localhost:2379}}\" \\
                  --cacert server-ca.crt --cert client.crt --key client.key \"$@\"); }}
@@ -72,6 +74,12 @@ impl Machine {
     #[track_caller]
     pub fn until(&self, script: &str, wanted: &str) -> String {
         eventually(script, || holding(self.try_sh(script)?, wanted))
+    }
+
+    /// Waits for an event with this reason, in any namespace, that says `wanted`.
+    #[track_caller]
+    pub fn until_event(&self, reason: &str, wanted: &str) -> String {
+        self.until(&format!("kubectl get events -A --field-selector reason={reason}"), wanted)
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {

@@ -1,5 +1,6 @@
 //! Machines that have Coracle, and ways to wait for what they do.
 
+pub mod charts;
 pub mod faults;
 mod machine;
 pub mod s3;

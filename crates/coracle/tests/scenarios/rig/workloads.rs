@@ -87,6 +87,23 @@ spec:
     )
 }
 
+/// A [`toolbox`] and its Service. It sends back what it gets on TCP 8080 (`first`), 8081 and 9000, and on UDP 5000.
+pub fn echo(name: &str, pod_spec: &str) -> String {
+    let listen = "for port in 8080 8081 9000; do socat TCP6-LISTEN:$port,fork,backlog=64 PIPE & done; \
+                  exec socat -T 1 UDP6-RECVFROM:5000,fork PIPE";
+    let pod =
+        toolbox(name, pod_spec).replace("metadata: {", &format!("metadata: {{labels: {{app: {name}}}, ")).replace(
+            "[sleep, '86400']",
+            &format!("[sh, -c, '{listen}']\n    ports: [{{name: first, containerPort: 8080}}]"),
+        );
+    format!(
+        "---{pod}{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}, spec: {{
+          selector: {{app: {name}}}, ipFamilyPolicy: PreferDualStack,
+          ports: [{{name: a, port: 8080}}, {{name: b, port: 8081}}, {{name: c, port: 9000}}, {{name: d, port: 5000, protocol: UDP}}]}}}}
+"
+    )
+}
+
 /// The line of a pod's spec that puts it on one node.
 pub fn on(node: &str) -> String {
     format!("nodeSelector: {{kubernetes.io/hostname: {node}}}")

@@ -1,0 +1,149 @@
+//! HelmCharts and HelmChartConfigs.
+
+use super::Cluster;
+use crate::rig::charts::{self, helm_chart};
+use crate::rig::{Machine, assert_holds};
+
+const FROM_REPOSITORY: &str = "chart: probe, repo: 'http://10.200.0.9'";
+
+/// A script that prints a chart's state and message.
+pub fn state_of(chart: &str) -> String {
+    format!("kubectl get helmchart {chart} -o jsonpath='{{.status.conditions[0].reason}}: {{..conditions[0].message}}'")
+}
+
+/// The version and the values that a release was last made from.
+fn seen(release: &str) -> String {
+    format!("kubectl get configmap {release} -o jsonpath='{{.data.seen}}'")
+}
+
+fn apply_charts<'a>(server: &Machine, charts: impl IntoIterator<Item = (&'a str, &'a String)>) {
+    server.apply(&String::from_iter(charts.into_iter().map(|(name, spec)| helm_chart(name, spec))));
+}
+
+pub fn charts_come_from_every_kind_of_source(Cluster { server, outside, .. }: &Cluster) {
+    for file in ["ca.crt", "tls.crt", "tls.key"] {
+        server.write(&format!("/root/{file}"), outside.read(&format!("/srv/{file}")));
+    }
+    server.write("/var/lib/coracle/server/static/charts/probe.tgz", outside.read("/srv/www/probe-1.0.0.tgz"));
+    server.sh("cd /root; kubectl create configmap ca --from-file ca.crt
+        kubectl create secret tls certificate --cert tls.crt --key tls.key
+        kubectl create secret generic login --from-literal username=edge --from-literal 'password=open sesame'
+        kubectl create secret docker-registry docker --docker-server 10.200.0.9:5443 \
+            --docker-username edge --docker-password 'open sesame'");
+    let (ca, login) = ("repoCAConfigMap: {name: ca}", "authSecret: {name: login}");
+    let (private, registry) = ("https://10.200.0.9/private", "chart: 'oci://10.200.0.9:5443/charts/probe'");
+    let (inline, pem) = (outside.sh(&charts::probe(outside)), outside.sh("cat /srv/ca.crt"));
+    let good = [
+        ("ranged", format!("chart: probe, repo: '{private}', version: '<2', repoCA: {pem:?}, {login}"), "1.0.0"),
+        (
+            "mutual",
+            format!("chart: probe, repo: 'https://10.200.0.9:444', {ca}, authSecret: {{name: certificate}}"),
+            "2.0.0",
+        ),
+        ("archive", format!("chart: '{private}/probe-1.0.0.tgz', insecureSkipTLSVerify: true, {login}"), "1.0.0"),
+        ("oci", format!("{registry}, {ca}, {login}"), "1.0.0"),
+        ("oci-docker", format!("{registry}, {ca}, dockerRegistrySecret: {{name: docker}}"), "1.0.0"),
+        ("oci-plain", "chart: probe, repo: 'oci://10.200.0.9:5000/charts', plainHTTP: true".to_owned(), "1.0.0"),
+        (
+            "static",
+            "chart: 'https://%{KUBERNETES_API}%/static/charts/probe.tgz', driver: configmap".to_owned(),
+            "1.0.0",
+        ),
+        ("inline", format!("chartContent: {inline}"), "0.1.0"),
+    ];
+    let bad = [
+        ("untrusted", format!("chart: probe, repo: '{private}', {login}"), "certificate signed by unknown authority"),
+        ("anonymous", format!("chart: probe, repo: '{private}', {ca}"), "401"),
+        ("absent", format!("{FROM_REPOSITORY}, version: '3'"), "not found"),
+    ];
+    apply_charts(server, good.iter().chain(&bad).map(|(name, spec, _)| (*name, spec)));
+    for (name, _, version) in good {
+        server.until(&state_of(name), "Deployed: revision 1 ");
+        assert_eq!(server.sh(&seen(name)), format!("{version} {{}}"));
+    }
+    for (name, _, cause) in bad {
+        assert_holds(&server.until(&state_of(name), "InstallFailed"), &[cause]);
+    }
+    assert!(!server.log().contains("sesame"));
+    server.sh("kubectl get configmap sh.helm.release.v1.static.v1; kubectl delete helmchart static untrusted anonymous absent");
+    assert_holds(&server.refusal(&seen("static")), &["NotFound"]);
+}
+
+pub fn a_charts_fields_reach_no_flag_and_no_file(Cluster { server, outside, .. }: &Cluster) {
+    const FILE: &str = "/srv/public.json";
+    server.write(FILE, "{}");
+    outside.write("/srv/curious/values.schema.json", format!(r#"{{"$ref": "file://{FILE}"}}"#));
+    let curious = outside.sh(&charts::write(outside, "curious", ""));
+    let cases = [
+        ("flag", "chart: '--post-renderer=/bin/sh', repo: 'http://10.200.0.9'".to_owned(), "spec.chart must be"),
+        ("version", format!("{FROM_REPOSITORY}, version: '1.0.0 --debug'"), "1.0.0 --debug"),
+        ("key", format!("{FROM_REPOSITORY}, set: {{'a={FILE},b': c}}"), "not one path"),
+        ("schema", format!("chartContent: {curious}"), "no such file"),
+    ];
+    apply_charts(server, cases.iter().map(|(name, spec, _)| (*name, spec)));
+    for (name, _, cause) in cases {
+        assert_holds(&server.until(&state_of(name), "InstallFailed"), &[cause]);
+    }
+    server.sh("kubectl delete helmchart flag version key schema");
+}
+
+pub fn values_have_the_order_of_k3s(Cluster { server, .. }: &Cluster) {
+    // Each source has one key less than the one before, so each key shows where its source stands.
+    let from =
+        |first: usize| format!("{{{}}}", Vec::from_iter((first..8).map(|key| format!("k{key}: {first}"))).join(", "));
+    let layer = |first: usize, secret: &str| {
+        server.sh(&format!("kubectl create secret generic {secret} --from-literal 'values={}'", from(first + 2)));
+        format!("valuesContent: '{}', values: {}, valuesSecrets: [{{name: {secret}}}]", from(first), from(first + 1))
+    };
+    let chart = format!("{FROM_REPOSITORY}, {}, set: {{k7: 7, text: 'a,b=$(c)'}}", layer(1, "chart-values"));
+    let config = helm_chart("ordered", &layer(4, "config-values")).replace("HelmChart", "HelmChartConfig");
+    server.apply(&(config + &helm_chart("ordered", &chart)));
+    server.until(&seen("ordered"), r#"{"k1":1,"k2":2,"k3":3,"k4":4,"k5":5,"k6":6,"k7":7,"text":"a,b=$(c)"}"#);
+
+    server.sh("kubectl delete helmchartconfig ordered");
+    server.until(&seen("ordered"), r#""k3":3,"k4":3,"k5":3,"k6":3,"k7":7"#);
+    // Its upgrade is looked for after the power cut, since Secrets are read only now and then.
+    server.sh(r#"kubectl patch secret chart-values -p '{"stringData": {"values": "k3: changed"}}'"#);
+}
+
+pub fn a_failed_release_is_treated_by_its_policy(Cluster { server, .. }: &Cluster) {
+    let charts = [
+        ("aborted", "failurePolicy: abort"),
+        ("retried", "failurePolicy: retry"),
+        ("reinstalled", "timeout: 1m"),
+        ("holds-data", "set: {hasClaim: true}"),
+    ];
+    let apply = |values: &str| {
+        let chart = |(name, spec)| helm_chart(name, &format!("{FROM_REPOSITORY}, {spec}, values: {{{values}}}"));
+        server.apply(&String::from_iter(charts.map(chart)));
+    };
+    let uids =
+        || charts.map(|(name, _)| server.until(&format!("kubectl get configmap {name} -o jsonpath='{{..uid}}'"), ""));
+    apply("");
+    let before = uids();
+    apply("isRefused: true");
+    for (name, _) in charts {
+        let state = if name == "aborted" { "Aborted" } else { "InstallFailed" };
+        assert_holds(&server.until(&state_of(name), state), &["70000", "must be between 1 and 65535"]);
+    }
+    server.until_event("HelmFailed", "helmchart/aborted");
+    server.until("kubectl get secret sh.helm.release.v1.retried.v3", "");
+    apply("");
+    server.sh("kubectl wait --timeout 100s --for condition=Ready helmchart --all");
+    assert_holds(&server.sh(&state_of("aborted")), &["revision 3 "]);
+    assert_eq!(Vec::from_iter(before.iter().zip(uids()).map(|(old, new)| *old == new)), [true, true, false, true]);
+}
+
+/// Leaves an upgrade waiting for its hook.
+pub fn begin_an_upgrade(server: &Machine) {
+    server.sh(r#"kubectl patch helmchart inline --type merge -p '{"spec": {"set": {"waits": true}}}'"#);
+    server.until("kubectl get pod inline-hook", "");
+    server.sh(r#"kubectl patch helmchart inline --type merge -p '{"spec": {"set": {"waits": false}}}'"#);
+}
+
+pub fn assert_upgrades_have_ended(server: &Machine) {
+    server.wait_for_log("revision 2 of the Helm release default/inline was interrupted");
+    server.until(&seen("inline"), r#"{"waits":false}"#);
+    server.until(&seen("ordered"), r#""k3":"changed""#);
+    assert_holds(&server.sh(&state_of("oci")), &["Deployed: revision 1 "]);
+}

@@ -1,0 +1,101 @@
+//! Traefik.
+
+use super::{Cluster, MANIFESTS, curl};
+use crate::rig::assert_holds;
+
+const ROUTES: &str = "
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: web}
+spec:
+  tls: [{hosts: [web.example.test], secretName: web}]
+  rules:
+  - host: web.example.test
+    http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {name: http}}}}]}
+---
+apiVersion: traefik.io/v1alpha1
+kind: IngressRoute
+metadata: {name: web}
+spec:
+  routes: [{kind: Rule, match: Host(`route.example.test`), services: [{name: web, port: 80}]}]
+";
+
+const CONFIG: &str = "
+apiVersion: helm.cattle.io/v1
+kind: HelmChartConfig
+metadata: {name: traefik, namespace: kube-system}
+spec:
+  valuesContent: |
+    deployment:
+      replicas: 2
+      podAnnotations: {prometheus.io/path: /metrics, example.test/quoted: '\"a\": {{ b }}'}
+    nodeSelector: {kubernetes.io/hostname: agent}
+    tolerations: [{key: edge, operator: Exists}]
+    resources: {requests: {cpu: 7m}}
+    ports:
+      web: {redirectTo: {port: websecure}}
+      extra: {port: 9000, exposedPort: 90, expose: {default: true}, colour: red}
+    service: {annotations: {example.test/site: 7}}
+    logs: {access: {enabled: true, format: json}}
+    additionalArguments: [--accesslog.fields.headers.defaultmode=keep]
+    persistence: {enabled: true}
+";
+
+/// A script that prints fields of Traefik's pods.
+pub fn traefik_pods(path: &str) -> String {
+    format!("kubectl -n kube-system get pods -l app.kubernetes.io/name=traefik -o jsonpath='{path}'")
+}
+
+pub fn an_ingress_serves_http_and_tls_on_every_node(Cluster { server, outside, .. }: &Cluster) {
+    outside.write("/srv/web.crt", server.sh("cd /root
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=web -keyout web.key -out web.crt \
+            -addext subjectAltName=DNS:web.example.test
+        kubectl create secret tls web --cert web.crt --key web.key >&2; cat web.crt"));
+    server.apply(ROUTES);
+    for node in ["10.200.0.1", "10.200.0.2", "[fd00:200::2]"] {
+        for scheme in ["http", "https"] {
+            let request = format!("--cacert /srv/web.crt --connect-to ::{node}: {scheme}://web.example.test");
+            outside.until(&curl(&request), "web");
+        }
+    }
+    outside.until(&curl("-H 'Host: route.example.test' http://10.200.0.2"), "web");
+    server.until("kubectl get ingress web -o jsonpath='{.status..ip}'", "10.200.0.1 10.200.0.2");
+
+    let target = server.sh(&traefik_pods(r"{..annotations.prometheus\.io/scrape} {..podIP}:{..prometheus\.io/port}"));
+    let address = target.strip_prefix("true ").unwrap();
+    server.until(&curl(&format!("http://{address}/metrics")), "traefik_entrypoint_requests_total");
+}
+
+pub fn traefik_takes_its_config_and_a_node_fetches_it_when_needed(Cluster { server, agent, outside }: &Cluster) {
+    assert!(!(agent.log() + &agent.sh("ls /var/lib/coracle/components; coracle ctr images ls -q")).contains("traefik"));
+    server.write(&format!("{MANIFESTS}/traefik-config.yaml"), CONFIG);
+    agent.wait_for_log("fetching traefik 3.7.1 from the server");
+    server.until(&traefik_pods("<{..nodeName} {..ready}>"), "<agent agent true true>");
+    assert_holds(
+        &server.sh(&traefik_pods("{.items[0].metadata.annotations} {.items[0].spec}")),
+        &[
+            r#""prometheus.io/path":"/metrics","prometheus.io/port":"8082""#,
+            r#"\"a\": {{ b }}"#,
+            "7m",
+            r#""key":"edge""#,
+        ],
+    );
+    assert_holds(&server.sh("kubectl -n kube-system get service traefik -o yaml"), &[r#"example.test/site: "7""#]);
+    let request = "-H 'Host: route.example.test' -H 'X-Till: seven' -w '<%{redirect_url}>' http://10.200.0.1";
+    outside.until(&curl(request), "<https://route.example.test/>");
+    outside.until(&curl(&format!("{request}:90")), "web");
+    server.until("kubectl -n kube-system logs -l app.kubernetes.io/name=traefik", r#""request_X-Till":"seven""#);
+    let warnings = server.sh("kubectl -n kube-system get helmchart traefik -o jsonpath='{.status.warnings}'");
+    assert_eq!(
+        warnings,
+        r#"["the value persistence has no effect in this chart","the value ports.extra.colour has no effect in this chart"]"#
+    );
+    server.until_event("ChartWarning", "the value persistence has no effect");
+
+    let own_image =
+        "    image: {registry: hub.example.test, repository: edge/traefik, tag: '3.7'}\n    deployment: {replicas: 0}";
+    let (head, _) = CONFIG.split_once("    deployment:").unwrap();
+    server.write(&format!("{MANIFESTS}/traefik-config.yaml"), format!("{head}{own_image}"));
+    server.until("kubectl -n kube-system get deployment traefik -o wide", "hub.example.test/edge/traefik:3.7 ");
+    server.sh(&format!("echo '# Nothing.' > {MANIFESTS}/traefik-config.yaml"));
+}

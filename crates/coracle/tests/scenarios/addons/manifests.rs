@@ -1,0 +1,88 @@
+//! The manifests folder.
+
+use super::{Cluster, MANIFESTS};
+use crate::rig::{Machine, assert_holds};
+
+/// Each object comes before what it needs.
+const BACKWARDS: &str = "
+{apiVersion: example.test/v1, kind: Till, metadata: {name: first, namespace: north}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: north}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: tills.example.test}
+spec:
+  group: example.test
+  scope: Namespaced
+  names: {kind: Till, plural: tills}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+
+/// Five lines.
+fn config_map(name: &str) -> String {
+    format!(
+        "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, labels: {{from: file}}}}\ndata: {{a: b}}\n"
+    )
+}
+
+/// A script that prints the ConfigMaps that files have made, as in `<a b>`.
+pub const MADE: &str = "kubectl get configmaps -l from=file -o jsonpath='<{.items[*].metadata.name}>'";
+
+fn status(addon: &str) -> String {
+    format!(
+        "kubectl -n kube-system get addon {addon} \
+         -o jsonpath='{{.status.conditions[0].reason}} at {{.status.line}}: {{.status.error}}'"
+    )
+}
+
+pub fn place_manifests(server: &Machine) {
+    let as_from_windows = format!("\u{feff}{}{}", config_map("one"), config_map("two")).replace('\n', "\r\n");
+    for (name, text) in [
+        ("a-bad.yaml", "kind: Secret\ndata:\n  a: b\n c: hunter2"),
+        ("backwards.yaml", BACKWARDS),
+        ("later.yaml", &config_map("later")),
+        ("later.yaml.skip", ""),
+        ("Site.YML", as_from_windows.trim_end()),
+    ] {
+        server.write(&format!("{MANIFESTS}/{name}"), text);
+    }
+    server.write("/srv/extra/linked.yaml", config_map("linked"));
+    server.write(
+        "/srv/extra/data.json",
+        r#"{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "linked"},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}"#,
+    );
+    server.sh(&format!("ln -s /srv/extra {MANIFESTS}/extra"));
+}
+
+pub fn manifests_are_applied_past_a_bad_one(Cluster { server, .. }: &Cluster) {
+    server.until(MADE, "<linked one two>");
+    server.until("kubectl -n north get till first", "");
+    assert!(!server.log().contains("backwards.yaml"), "{}", server.log());
+    let fault = server.until(&status("a-bad"), "ParseManifestFailed at 4: ");
+    assert!(!(fault + &server.wait_for_log("manifests/a-bad.yaml:4: ")).contains("hunter2"));
+    server.until_event("ParseManifestFailed", "addon/a-bad");
+    assert_eq!(server.sh("kubectl get configmap one -o jsonpath='{.metadata.managedFields[*].operation}'"), "Apply");
+}
+
+pub fn only_a_good_file_deletes_what_it_no_longer_holds(Cluster { server, .. }: &Cluster) {
+    let save = |text: &str| server.write(&format!("{MANIFESTS}/Site.YML"), text);
+    server.sh(&format!("kubectl label configmap one by=hand; cd {MANIFESTS}; rm later.yaml.skip"));
+    for (text, fault) in [
+        (config_map("one") + "data: [", "ParseManifestFailed at 6"),
+        (config_map("one") + &config_map("NO_NAME"), "ApplyManifestFailed at 7: ConfigMap NO_NAME: "),
+        (String::new(), "ReadManifestFailed at : the file is empty"),
+    ] {
+        save(&text);
+        server.until(&status("site"), fault);
+        server.until(MADE, "<later linked one two>");
+    }
+
+    server.sh(&format!("rm {MANIFESTS}/later.yaml"));
+    save(&config_map("one").replace("{a: b}", "{c: d}"));
+    server.until(&status("site"), "AppliedManifest at :");
+    assert_eq!(server.sh(MADE), "<later linked one>");
+    assert_eq!(server.sh("kubectl get configmap one -o jsonpath='{.data} {..labels.by}'"), r#"{"c":"d"} hand"#);
+    assert_holds(&server.log(), &["deleted the ConfigMap two, which is no longer in"]);
+}

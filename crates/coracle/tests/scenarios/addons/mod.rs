@@ -1,0 +1,86 @@
+//! What a new cluster brings along, on two dual-stack nodes with a third host beside them.
+
+mod disabling;
+mod dns;
+mod example;
+mod helm;
+mod ingress;
+mod manifests;
+mod metrics;
+mod policy;
+mod service_lb;
+mod volumes;
+
+use coracle_lab::HostSpec;
+
+use self::disabling::*;
+use self::dns::*;
+use self::example::*;
+use self::helm::*;
+use self::ingress::*;
+use self::manifests::*;
+use self::metrics::*;
+use self::policy::*;
+use self::service_lb::*;
+use self::volumes::*;
+use crate::rig::workloads::{fetch, on, toolbox, web};
+use crate::rig::{Machine, Site, charts, join_command, steps};
+
+const SERVER: &str = "env -u CORACLE_DISABLE coracle server \
+    --cluster-cidr 10.42.0.0/16,fd00:42::/56 --service-cidr 10.43.0.0/16,fd00:43::/112";
+const MANIFESTS: &str = "/var/lib/coracle/server/manifests";
+
+pub struct Cluster {
+    server: Machine,
+    agent: Machine,
+    /// Is no node. It has the clients, the charts' repositories and a DNS server.
+    outside: Machine,
+}
+
+#[test]
+fn a_new_cluster_serves_an_application_with_no_image_pulled() {
+    let site = Site::new();
+    let [server, agent] = [("server", 1), ("agent", 2)].map(|(name, number)| site.node(HostSpec::new(name, number)));
+    steps!(&Cluster { server, agent, outside: site.machine(HostSpec::new("outside", 9)) } =>
+        the_cluster_starts,
+        an_autoscaler_is_given_a_busy_deployment,
+        manifests_are_applied_past_a_bad_one,
+        only_a_good_file_deletes_what_it_no_longer_holds,
+        charts_come_from_every_kind_of_source,
+        a_charts_fields_reach_no_flag_and_no_file,
+        values_have_the_order_of_k3s,
+        a_failed_release_is_treated_by_its_policy,
+        an_ingress_serves_http_and_tls_on_every_node,
+        traefik_takes_its_config_and_a_node_fetches_it_when_needed,
+        load_balancers_serve_on_the_nodes_addresses,
+        a_port_in_use_is_withheld,
+        labels_choose_the_nodes_of_a_load_balancer,
+        volumes_are_open_to_their_pods_alone,
+        a_deletion_stays_within_its_volume,
+        usage_is_served_and_the_autoscaler_has_acted,
+        cluster_dns_has_stub_domains_hosts_and_nodes,
+        a_new_pod_waits_for_its_rules,
+        policies_decide_who_reaches_whom,
+        one_file_installs_an_application,
+        it_serves_the_same_data_after_a_power_cut,
+        disabling_removes_each_part_and_no_data,
+    );
+}
+
+fn the_cluster_starts(Cluster { server, agent, outside }: &Cluster) {
+    place_manifests(server);
+    server.launch(SERVER);
+    charts::publish(outside);
+    // The agent has every component but Traefik, and joins once that has been given to the server.
+    agent.sh("mkdir -p /var/lib/coracle/components; cd /var/lib/coracle/components
+        ln -s /opt/components/*-* .; rm traefik-*");
+    server.until(&traefik_pods("{..nodeName}"), "server");
+    agent.start(&format!("env -u CORACLE_COMPONENTS_DIR {}", join_command(server, "10.200.0.1")));
+    server.apply(&(web("web", &on("agent")) + &toolbox("client", &on("server"))));
+    server.until(&fetch("client", "http://web"), "web");
+}
+
+/// A script that fetches from where it runs.
+fn curl(arguments: &str) -> String {
+    format!("curl -gsSf --max-time 2 {arguments}")
+}

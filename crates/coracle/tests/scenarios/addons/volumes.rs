@@ -1,0 +1,89 @@
+//! The StorageClass `local-path`.
+
+use super::Cluster;
+use crate::rig::{Machine, assert_holds};
+
+const STORAGE: &str = "/var/lib/coracle/storage";
+const CLAIMS: [&str; 4] = ["plain", "by-path", "retained", "mounted"];
+const RETAINING: &str = "
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: retaining},
+ provisioner: rancher.io/local-path, volumeBindingMode: WaitForFirstConsumer, reclaimPolicy: Retain}
+";
+
+fn claim(name: &str, annotations: &str, more: &str) -> String {
+    format!(
+        "---\n{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}, annotations: {{{annotations}}}}},
+          spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Mi}}}}, {more}}}}}\n"
+    )
+}
+
+/// It has each claim at `/<claim>`.
+fn writer() -> String {
+    let mounts = CLAIMS.map(|name| format!("{{name: {name}, mountPath: /{name}}}")).join(", ");
+    let volumes =
+        CLAIMS.map(|name| format!("{{name: {name}, persistentVolumeClaim: {{claimName: {name}}}}}")).join(", ");
+    format!(
+        "---\n{{apiVersion: v1, kind: Pod, metadata: {{name: writer}}, spec: {{
+          nodeSelector: {{kubernetes.io/hostname: agent}}, terminationGracePeriodSeconds: 0, volumes: [{volumes}],
+          securityContext: {{runAsUser: 1000, runAsGroup: 1000, fsGroup: 2000}},
+          containers: [{{name: shell, image: 'example.test/busybox:1', command: [sleep, '3600'], volumeMounts: [{mounts}]}}]}}}}\n"
+    )
+}
+
+/// A released volume that says that `path` is its folder.
+fn pretender(path: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: pvc-pretender, annotations: {{
+            pv.kubernetes.io/provisioned-by: rancher.io/local-path, local.path.provisioner/selected-node: agent}}}},
+          spec: {{accessModes: [ReadWriteOnce], capacity: {{storage: 1Mi}}, persistentVolumeReclaimPolicy: Delete,
+            claimRef: {{namespace: default, name: gone, uid: '1'}}, local: {{path: {path}}},
+            nodeAffinity: {{required: {{nodeSelectorTerms: [{{matchExpressions: [{{key: any, operator: Exists}}]}}]}}}}}}}}"
+    )
+}
+
+fn volume_of(server: &Machine, claim: &str, path: &str) -> String {
+    server.sh(&format!("kubectl get pv -o jsonpath='{{.items[?(@.spec.claimRef.name==\"{claim}\")]{path}}}'"))
+}
+
+pub fn volumes_are_open_to_their_pods_alone(Cluster { server, agent, .. }: &Cluster) {
+    let shared = claim("shared", "volume.kubernetes.io/selected-node: agent", "").replace("Once", "Many");
+    let claims = [
+        claim("plain", "", ""),
+        claim("by-path", "volumeType: hostPath", ""),
+        claim("retained", "", "storageClassName: retaining"),
+        claim("mounted", "", ""),
+    ];
+    server.apply(&[RETAINING, &claims.concat(), &shared, &writer()].concat());
+    let write =
+        "kubectl exec writer -- sh -ec 'touch /plain/a /by-path/a /retained/a; stat -c %u:%g /plain/a /by-path/a'";
+    assert_eq!(server.until(write, ""), "1000:2000\n1000:1000");
+    for (claim, path) in [("plain", ".spec.local.path"), ("by-path", ".spec.hostPath.path")] {
+        let folder = volume_of(server, claim, path);
+        assert!(folder.starts_with(&format!("{STORAGE}/pvc-")) && folder.ends_with(&format!("_default_{claim}")));
+        let look = format!("ls {folder}/a");
+        agent.sh(&look);
+        assert_holds(&agent.refusal(&format!("setpriv --reuid 1000 --regid 2000 --clear-groups {look}")), &["denied"]);
+    }
+    server.until_event("ProvisioningFailed", "can only be ReadWriteOnce");
+
+    let as_node = "kubectl --kubeconfig /var/lib/coracle/agent/kubelet.kubeconfig";
+    let volume = volume_of(server, "plain", ".metadata.name");
+    for change in [format!("delete pv {volume}"), format!("annotate pv {volume} a=b")] {
+        assert_holds(&agent.refusal(&format!("{as_node} {change}")), &["Forbidden"]);
+    }
+}
+
+pub fn a_deletion_stays_within_its_volume(Cluster { server, agent, .. }: &Cluster) {
+    agent.write("/srv/precious/file", "");
+    server.sh("kubectl exec writer -- ln -s /srv/precious /plain/link; kubectl delete pod writer");
+    agent.sh(&format!("cd {STORAGE}/*_mounted; mkdir disk; mount --bind /srv/precious disk"));
+    server.apply(&pretender("/srv/precious"));
+    server.sh(&format!("kubectl delete pvc shared {}", CLAIMS.join(" ")));
+    server.until_event("VolumeFailedDelete", "something is mounted in it");
+    server.until_event("VolumeFailedDelete", "it is not this volume's own folder");
+    let left = "echo \"<$(kubectl get pv -o jsonpath='{range ..claimRef}{.name}{\"\\n\"}{end}' | sort | xargs)>\"";
+    server.until(left, "<gone mounted retained>");
+    agent.sh(&format!(
+        "cd {STORAGE}; ls /srv/precious/file *_retained/a; test $(ls | wc -l) = 2; umount *_mounted/disk"
+    ));
+}
