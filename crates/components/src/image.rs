@@ -13,6 +13,8 @@ use tar::{EntryType, Header};
 use crate::digest::{self, Tally};
 
 const PAUSE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
+const LOADER: &str =
+    if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" };
 const DIR_MODE: u32 = 0o755;
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -22,8 +24,11 @@ pub fn pause(name: &str) -> Vec<u8> {
 }
 
 /// Traefik's image. It has this host's CAs, for ACME and for backends.
+///
+/// The program needs no library, but is position-independent, and so needs the host's loader.
 pub fn traefik(name: &str, program: &Path) -> Image {
-    let image = Image::new(name).copy("/traefik", program, 0o555).entrypoint(["/traefik"]).user("65532:65532");
+    let image = Image::new(name).copy("/traefik", program, 0o555).copy(LOADER, Path::new(LOADER), 0o555);
+    let image = image.entrypoint(["/traefik"]).user("65532:65532");
     coracle_host::ca_bundle().iter().fold(image, |image, file| image.copy("/etc/ssl/cert.pem", file, 0o444))
 }
 

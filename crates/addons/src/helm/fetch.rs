@@ -53,7 +53,8 @@ async fn pull(
     };
     let (ca, certificate, key) =
         (file("/ca.crt", &access.cas)?, file("/tls.crt", secret("tls.crt"))?, file("/tls.key", secret("tls.key"))?);
-    let mut flags = vec![format!("--destination={HOME}")];
+    let mut flags =
+        vec![format!("--destination={HOME}"), format!("--insecure-skip-tls-verify={}", spec.insecure_skip_tls_verify)];
     if !matches!(source, Source::Archive(_)) {
         flags.push(format!("--version={}", spec.version.trim()));
     }
@@ -65,10 +66,7 @@ async fn pull(
         session.write("/registries.json", config)?;
         session.variables.push(("HELM_REGISTRY_CONFIG", "/registries.json".to_owned()));
         flags.extend([format!("--ca-file={ca}"), format!("--cert-file={certificate}"), format!("--key-file={key}")]);
-        flags.extend([
-            format!("--plain-http={}", spec.plain_http),
-            format!("--insecure-skip-tls-verify={}", spec.insecure_skip_tls_verify),
-        ]);
+        flags.push(format!("--plain-http={}", spec.plain_http));
         url.to_string()
     } else {
         let repository = json!({

@@ -31,6 +31,8 @@ use self::api::{MetricsApi, Refusal};
 
 /// The same on every server, since the cluster has one APIService for all.
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10253);
+/// Stands for [`ADDRESS`] in an EndpointSlice, which may not name loopback. It is RFC 7600's dummy address.
+pub const ALIAS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)), ADDRESS.port());
 pub(crate) const GROUP: &str = "metrics.k8s.io";
 pub(crate) const VERSION: &str = "v1beta1";
 /// In kube-system. The certificate names it.

@@ -3,7 +3,7 @@
 mod traefik;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_config::{ClusterSettings, Settings};
+use coracle_config::{ClusterSettings, EgressMode, Settings};
 use coracle_protocol::ports::Port;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ pub(crate) fn names(cluster: &ClusterSettings) -> Vec<&'static str> {
 pub(crate) fn part(name: &str, settings: &Settings, server_cas: &str) -> Part {
     let objects = match name {
         "local-storage" => vec![storage_class()],
-        "metrics-server" => metrics_api(server_cas),
+        "metrics-server" => [metrics_service(&settings.cluster), metrics_api(server_cas)].concat(),
         "servicelb" => port_guard(settings),
         _ => return traefik::part(&settings.cluster),
     };
@@ -47,14 +47,26 @@ fn storage_class() -> Value {
     })
 }
 
-/// The Service leads each apiserver to the server that it runs beside.
-fn metrics_api(server_cas: &str) -> Vec<Value> {
-    let service = json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": metrics::SERVICE, "namespace": SYSTEM_NAMESPACE},
-        "spec": {"type": "ExternalName", "externalName": metrics::ADDRESS.ip()},
+/// Leads each apiserver to the server that it runs beside. With tunnels it follows only endpoints, through our proxy.
+fn metrics_service(cluster: &ClusterSettings) -> Vec<Value> {
+    let (name, namespace) = (metrics::SERVICE, SYSTEM_NAMESPACE);
+    let ports = json!([{"name": "https", "port": metrics::ADDRESS.port(), "protocol": "TCP"}]);
+    let service = |spec: Value| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": namespace}, "spec": spec});
+    if cluster.egress_selector_mode == EgressMode::Disabled {
+        return vec![service(json!({"type": "ExternalName", "externalName": metrics::ADDRESS.ip()}))];
+    }
+    let endpoints = json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": name, "namespace": namespace, "labels": {"kubernetes.io/service-name": name}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [metrics::ALIAS.ip()], "conditions": {"ready": true}}],
+        "ports": ports,
     });
+    vec![service(json!({"type": "ClusterIP", "clusterIP": "None", "ports": ports})), endpoints]
+}
+
+fn metrics_api(server_cas: &str) -> Vec<Value> {
     let registration = json!({
         "apiVersion": "apiregistration.k8s.io/v1",
         "kind": "APIService",
@@ -74,7 +86,7 @@ fn metrics_api(server_cas: &str) -> Vec<Value> {
         "metadata": {"name": "coracle:metrics-reader", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
         "rules": [{"apiGroups": [metrics::GROUP], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}],
     });
-    vec![service, registration, readers]
+    vec![registration, readers]
 }
 
 /// kube-proxy serves a port at the moment that it is added to a Service with addresses, before we could withdraw those.

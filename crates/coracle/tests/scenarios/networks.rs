@@ -121,6 +121,7 @@ fn dual_stack_works_over_vxlan_and_over_plain_routes() {
     agent.refusal("ip link show coracle-vxlan");
     assert_both_families();
     assert!(!agent.log().contains("tunnel"), "{}", agent.log());
+    server.until("kubectl get --raw /apis/metrics.k8s.io/v1beta1", "NodeMetrics");
 }
 
 #[test]

@@ -54,6 +54,7 @@ fn each_server_runs_its_part(Cluster { e1, e2, api, agent }: &Cluster) {
     assert_holds(&api.log(), &["--egress-selector-mode pod"]);
     api.apply(&(web("web", &on("agent")) + &toolbox("client", &on("e1"))));
     api.until(&fetch("client", "http://web"), "web");
+    api.until("kubectl get --raw /apis/metrics.k8s.io/v1beta1", "NodeMetrics");
 }
 
 fn the_first_server_goes_for_good_and_all_the_others_restart(Cluster { e1, e2, api, agent }: &Cluster) {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use coracle_addons::metrics;
 use coracle_config::{ClusterSettings, EgressMode};
 use coracle_host::fs::{self, FileError, PathContext};
 use coracle_host::tasks::{Tasks, Trouble};
@@ -129,6 +130,9 @@ impl Egress {
     }
 
     async fn dial(&self, host: &str, port: u16) -> Result<Connection, String> {
+        if host.parse().is_ok_and(|ip| SocketAddr::new(ip, port) == metrics::ALIAS) {
+            return connect(metrics::ADDRESS).await.map(Either::Right);
+        }
         let _ = tokio::time::timeout(DIRECT_TIMEOUT, self.nodes.clone().wait_for(Option::is_some)).await;
         let way = {
             let (nodes, pods) = (self.nodes.borrow(), self.pods.as_ref().map(|pods| pods.borrow()));

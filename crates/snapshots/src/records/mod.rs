@@ -42,6 +42,10 @@ enum Lapse {
 }
 
 pub(crate) async fn keep(snapshots: Arc<Snapshots>) {
+    // That the API is not up yet is worth no warning of ours.
+    while matches!(snapshots.cluster.client.apiserver_version().await, Err(kube::Error::Service(_))) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
     let (writer, this) = (&Writer::new(snapshots.cluster.client.clone(), &snapshots.node), &*snapshots);
     let round = move |()| this.meters.reconcile.whole.time(this.reconcile(writer));
     reconcile("keep the snapshots' records", this.settings.reconcile_interval, this.backlog.nudges(), round).await;

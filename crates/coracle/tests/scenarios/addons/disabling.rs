@@ -8,7 +8,7 @@ use crate::rig::workloads::fetch;
 
 const PACKAGED: &str = "kubectl get -A -o name \
     addons,apiservices,clusterroles,crds,deployments,ingressclasses,services,storageclasses,validatingadmissionpolicies |
-    grep -E 'traefik|metrics|local-|servicelb|linked' | grep -v traefik-config | xargs -I {} echo '<{}>' | xargs";
+    grep -E 'traefik|metrics|local-|servicelb|linked' | grep -Ev 'traefik-config|v1alpha1.traefik.io' | xargs -I {} echo '<{}>' | xargs";
 
 pub fn disabling_removes_each_part_and_no_data(Cluster { server, agent, outside }: &Cluster) {
     let flags = "--disable traefik,servicelb,local-storage,metrics-server --disable=extra --disable-network-policy";

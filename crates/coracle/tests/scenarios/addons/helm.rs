@@ -27,9 +27,9 @@ pub fn charts_come_from_every_kind_of_source(Cluster { server, outside, .. }: &C
     server.write("/var/lib/coracle/server/static/charts/probe.tgz", outside.read("/srv/www/probe-1.0.0.tgz"));
     server.sh("cd /root; kubectl create configmap ca --from-file ca.crt
         kubectl create secret tls certificate --cert tls.crt --key tls.key
-        kubectl create secret generic login --from-literal username=edge --from-literal 'password=open sesame'
+        kubectl create secret generic login --from-literal username=edge --from-literal 'password=open-sesame'
         kubectl create secret docker-registry docker --docker-server 10.200.0.9:5443 \
-            --docker-username edge --docker-password 'open sesame'");
+            --docker-username edge --docker-password 'open-sesame'");
     let (ca, login) = ("repoCAConfigMap: {name: ca}", "authSecret: {name: login}");
     let (private, registry) = ("https://10.200.0.9/private", "chart: 'oci://10.200.0.9:5443/charts/probe'");
     let (inline, pem) = (outside.sh(&charts::probe(outside)), outside.sh("cat /srv/ca.crt"));

@@ -66,10 +66,13 @@ pub fn an_ingress_serves_http_and_tls_on_every_node(Cluster { server, outside, .
     server.until(&curl(&format!("http://{address}/metrics")), "traefik_entrypoint_requests_total");
 }
 
-pub fn traefik_takes_its_config_and_a_node_fetches_it_when_needed(Cluster { server, agent, outside }: &Cluster) {
+pub fn a_node_fetches_traefik_when_it_is_sent_there(Cluster { server, agent, .. }: &Cluster) {
     assert!(!(agent.log() + &agent.sh("ls /var/lib/coracle/components; coracle ctr images ls -q")).contains("traefik"));
     server.write(&format!("{MANIFESTS}/traefik-config.yaml"), CONFIG);
     agent.wait_for_log("fetching traefik 3.7.1 from the server");
+}
+
+pub fn traefik_has_taken_its_config(Cluster { server, outside, .. }: &Cluster) {
     server.until(&traefik_pods("<{..nodeName} {..ready}>"), "<agent agent true true>");
     assert_holds(
         &server.sh(&traefik_pods("{.items[0].metadata.annotations} {.items[0].spec}")),

@@ -1,4 +1,6 @@
 //! What a new cluster brings along, on two dual-stack nodes with a third host beside them.
+//!
+//! Where Kubernetes takes its time, one step begins a thing and a later one looks at it.
 
 mod disabling;
 mod dns;
@@ -46,12 +48,16 @@ fn a_new_cluster_serves_an_application_with_no_image_pulled() {
         an_autoscaler_is_given_a_busy_deployment,
         manifests_are_applied_past_a_bad_one,
         only_a_good_file_deletes_what_it_no_longer_holds,
+        a_pod_is_made_while_its_rules_cannot_be_loaded,
         charts_come_from_every_kind_of_source,
         a_charts_fields_reach_no_flag_and_no_file,
+        that_pod_waits_for_its_rules,
         values_have_the_order_of_k3s,
-        a_failed_release_is_treated_by_its_policy,
         an_ingress_serves_http_and_tls_on_every_node,
-        traefik_takes_its_config_and_a_node_fetches_it_when_needed,
+        a_node_fetches_traefik_when_it_is_sent_there,
+        a_failed_release_is_treated_by_its_policy,
+        policies_decide_who_reaches_whom,
+        traefik_has_taken_its_config,
         load_balancers_serve_on_the_nodes_addresses,
         a_port_in_use_is_withheld,
         labels_choose_the_nodes_of_a_load_balancer,
@@ -59,8 +65,6 @@ fn a_new_cluster_serves_an_application_with_no_image_pulled() {
         a_deletion_stays_within_its_volume,
         usage_is_served_and_the_autoscaler_has_acted,
         cluster_dns_has_stub_domains_hosts_and_nodes,
-        a_new_pod_waits_for_its_rules,
-        policies_decide_who_reaches_whom,
         one_file_installs_an_application,
         it_serves_the_same_data_after_a_power_cut,
         disabling_removes_each_part_and_no_data,
@@ -77,6 +81,7 @@ fn the_cluster_starts(Cluster { server, agent, outside }: &Cluster) {
     server.until(&traefik_pods("{..nodeName}"), "server");
     agent.start(&format!("env -u CORACLE_COMPONENTS_DIR {}", join_command(server, "10.200.0.1")));
     server.apply(&(web("web", &on("agent")) + &toolbox("client", &on("server"))));
+    start_peers(server);
     server.until(&fetch("client", "http://web"), "web");
 }
 

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use coracle_lab::Signal;
-
 use super::Cluster;
 use crate::rig::workloads::{echo, on};
 use crate::rig::{Machine, eventually};
@@ -51,25 +49,30 @@ const HASTY: &str = "
  containers: [{name: once, image: 'example.test/busybox:1', command: [nc, -w, '1', 10.200.0.9, '80']}]}}
 ";
 
-pub fn a_new_pod_waits_for_its_rules(Cluster { server, agent, .. }: &Cluster) {
+pub fn start_peers(server: &Machine) {
     let start = |(namespace, name, node)| {
         format!("{}\n", echo(name, &on(node)).replace("metadata: {", &format!("metadata: {{namespace: {namespace}, ")))
     };
     server
         .sh("for team in shop lab; do kubectl create namespace $team; kubectl label namespace $team team=$team; done");
     server.apply(&String::from_iter(PODS.map(start)));
-    server.sh("kubectl wait --timeout 100s --for condition=Ready pods -A -l 'app in (front, db, guest, idle)'");
+}
+
+pub fn a_pod_is_made_while_its_rules_cannot_be_loaded(Cluster { server, agent, .. }: &Cluster) {
+    server.sh("kubectl wait --timeout 100s --for condition=Ready pods -A -l 'app in (front, db, guest, idle, busy)'");
     agent.refusal("nft list table inet coracle-policy");
 
     // While another process owns the table, no rule can be loaded.
     agent.sh("mkfifo /tmp/commands");
-    let owner = agent.background("owner", "$NFT --interactive 0<> /tmp/commands");
+    agent.background("owner", "$NFT --interactive 0<> /tmp/commands");
     agent.sh("echo 'add table inet coracle-policy { flags owner; }' > /tmp/commands");
     agent.until("nft list table inet coracle-policy", "owner");
     server.apply(HASTY);
+}
+
+pub fn that_pod_waits_for_its_rules(Cluster { server, agent, .. }: &Cluster) {
     server.until_event("FailedCreatePodSandBox", "network policies are not in place yet");
-    owner.signal(Signal::KILL).unwrap();
-    server.until("kubectl logs hasty", "timed out");
+    agent.sh("echo quit > /tmp/commands");
 }
 
 /// A probe's name, and its address for socat.
@@ -105,6 +108,7 @@ fn assert_reaches(machine: &Machine, place: &str, probes: &[Probe], open: &[&str
 }
 
 pub fn policies_decide_who_reaches_whom(Cluster { server, agent, outside }: &Cluster) {
+    server.until("kubectl logs hasty", "timed out");
     let probes = PODS.map(|(namespace, name, _)| probes_of(server, namespace, name)).concat();
     let from = |pod: &str, open: &[&str]| {
         let (namespace, ..) = PODS.into_iter().find(|(_, name, _)| *name == pod).unwrap();

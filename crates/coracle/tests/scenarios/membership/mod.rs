@@ -1,4 +1,4 @@
-//! A server on SQLite grows into three on etcd, which then leave, return, fill up and lose power.
+//! A server on SQLite grows into three on etcd, which then leave, return, fill up and lose power. All have only IPv6.
 
 mod growth;
 mod trouble;
@@ -23,8 +23,8 @@ pub struct Cluster {
 #[test]
 fn servers_join_leave_and_return_without_losing_quorum() {
     let site = Site::new();
-    let [s1, s2, s3, spare] =
-        [("s1", 1), ("s2", 2), ("s3", 3), ("spare", 9)].map(|(name, number)| site.node(HostSpec::new(name, number)));
+    let [s1, s2, s3, spare] = [("s1", 1), ("s2", 2), ("s3", 3), ("spare", 9)]
+        .map(|(name, number)| site.node(HostSpec::new(name, number).ipv6_only()));
     steps!(&Cluster { s1, s2, s3, spare } =>
         sqlite_moves_to_etcd_even_if_interrupted,
         servers_started_together_get_in_past_a_dead_learner,

@@ -14,16 +14,16 @@ fn churn(server: &Machine, count: u32) {
 /// From here on its settings also have a token that has been rotated.
 pub fn a_member_keeps_its_address_while_it_can_and_then_moves(Cluster { s1, s3, .. }: &Cluster) {
     s3.stop();
-    s3.sh("sysctl -w net.ipv4.conf.eth0.promote_secondaries=1; ip address add 10.200.0.33/24 dev eth0");
-    s3.write("/etc/coracle/config.yaml", "node-ip: 10.200.0.33");
+    s3.sh("ip address add fd00:200::33/64 dev eth0 nodad");
+    s3.write("/etc/coracle/config.yaml", "node-ip: fd00:200::33");
     s3.start_again();
     assert_holds(&s3.log(), &["has been rotated"]);
-    assert_holds(&s1.sh("etcdctl member list"), &["s3, https://10.200.0.3:2380"]);
+    assert_holds(&s1.sh("etcdctl member list"), &["s3, https://[fd00:200::3]:2380"]);
 
     s3.stop();
-    s3.sh("ip address del 10.200.0.3/24 dev eth0");
+    s3.sh("ip address del fd00:200::3/64 dev eth0");
     s3.start_again();
-    assert_holds(&s1.sh("etcdctl member list"), &["s3, https://10.200.0.33:2380"]);
+    assert_holds(&s1.sh("etcdctl member list"), &["s3, https://[fd00:200::33]:2380"]);
     // Its next boot brings the first address back.
     s3.sh("rm /etc/coracle/config.yaml");
 }
@@ -32,7 +32,7 @@ pub fn deleting_a_node_removes_its_member_unless_that_costs_quorum(Cluster { s1,
     s3.host.power_off().unwrap();
     s1.until("kubectl delete node s2 --ignore-not-found --request-timeout 5s", "");
     let events = s1.until("kubectl get events --field-selector reason=EtcdMemberRemovalBlocked", "node/s2");
-    assert_holds(&events, &["would have no quorum", "s3 (10.200.0.33)"]);
+    assert_holds(&events, &["would have no quorum", "s3 (fd00:200::33)"]);
     assert_eq!(s1.sh(MEMBERS), "<s1 s2 s3>");
 
     s3.revive();
@@ -41,7 +41,7 @@ pub fn deleting_a_node_removes_its_member_unless_that_costs_quorum(Cluster { s1,
     s2.until("! pgrep --exact etcd", "");
     s2.stop();
     // As if all the members that it knows had been replaced since.
-    s2.sh("sed -i 's/10.200.0.[0-9]*/10.200.0.77/' /var/lib/coracle/server/peers.json");
+    s2.sh("sed -i 's/fd00:200::[0-9]*/fd00:200::77/' /var/lib/coracle/server/peers.json");
     s2.start_again();
     assert_holds(&s2.log(), &["has been removed from the cluster, so it joins anew", "db/etcd-old-1"]);
     assert_eq!(s1.sh(MEMBERS), "<s1 s2 s3>");
@@ -57,7 +57,7 @@ pub fn a_server_that_lost_its_data_rejoins(Cluster { s1, s2, s3, .. }: &Cluster)
 
     s3.power_cycle();
     s3.sh("rm -r /var/lib/coracle/server /etc/coracle");
-    s3.start(&format!("{} {QUOTA}", server_join_command(s2, "10.200.0.2")));
+    s3.start(&format!("{} {QUOTA}", server_join_command(s2, "[fd00:200::2]")));
     assert_eq!(s3.sh(MEMBERS), "<s1 s2 s3>");
     s3.until(&fetch("client", "http://web"), "web");
 }
@@ -82,7 +82,7 @@ pub fn without_quorum_there_is_no_list_and_the_log_says_why(Cluster { s1, s2, s3
     assert!(!leader[0].until(ask, " 503").contains("s2"));
     let log = leader[0].wait_for_log("there is no quorum: it takes 2 of 3 members");
     others.iter().for_each(|server| {
-        assert_holds(&log, &[&format!("{} ({})", server.host.name(), server.host.ipv4()), "Remedy"])
+        assert_holds(&log, &[&format!("{} ({})", server.host.name(), server.host.ipv6()), "Remedy"])
     });
     eventually("the end of its term", || if is_in_charge(&leader[0]) { Err(leader[0].log()) } else { Ok(()) });
     others.iter().for_each(|server| server.host.mend().unwrap());

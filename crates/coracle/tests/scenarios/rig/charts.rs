@@ -35,8 +35,8 @@ const PUBLISH: &str = r#"cd /srv; new='-newkey ec -pkeyopt ec_paramgen_curve:P-2
     openssl req $new -subj /CN=helm -keyout tls.key | openssl x509 -req -CA ca.crt -CAkey ca.key -out tls.crt
     openssl req -x509 $new -subj /CN=charts -keyout host.key -out host.crt -CA ca.crt -CAkey ca.key \
         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:10.200.0.9
-    perl -e 'print "edge:", crypt("open sesame", q($2b$04$) . "." x 22)' > users
-    echo '/private:edge:open sesame' > httpd.conf
+    perl -e 'print "edge:", crypt("open-sesame", q($2b$04$) . "." x 22)' > users
+    echo '/private:edge:open-sesame' > httpd.conf
     for version in 1.0.0 2.0.0; do /opt/components/helm-*/bin/helm package probe --version $version -d www; done
     /opt/components/helm-*/bin/helm repo index www
     mkdir www/private; cp www/*.* www/private"#;

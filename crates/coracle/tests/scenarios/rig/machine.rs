@@ -181,7 +181,7 @@ impl Machine {
     }
 
     pub fn read(&self, path: &str) -> Vec<u8> {
-        std::fs::read(self.host.disk_path(path)).unwrap()
+        std::fs::read(self.host.path(path)).unwrap()
     }
 
     /// Takes a snapshot, and returns its file's path.
