@@ -64,7 +64,10 @@ impl Issuer {
                 tokio::time::sleep(TICK).await;
                 if last_round.elapsed() >= interval || leaves.iter().any(|(_, files)| files.awaits_rotation()) {
                     last_round = Instant::now();
-                    trouble.note(tokio::task::block_in_place(|| self.renew()));
+                    let this = self.clone();
+                    if let Ok(outcome) = tokio::task::spawn_blocking(move || this.renew()).await {
+                        trouble.note(outcome);
+                    }
                 }
             }
         });

@@ -9,7 +9,7 @@ use super::plan::{self, Policy, Repair};
 use super::resources::HelmChart;
 use super::session::Session;
 use crate::Addons;
-use crate::manifests::parse;
+use crate::manifests::parse::{self, Document};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -35,7 +35,7 @@ pub(super) async fn repair(session: &Session<'_>, policy: Policy) -> Result<(), 
             };
             Ok(deleted?)
         }
-        Repair::UninstallUnlessItHoldsData if holds_data(session).await? => Ok(()),
+        Repair::UninstallUnlessItHoldsData if has(session, Document::endangers_data).await? => Ok(()),
         Repair::Uninstall | Repair::UninstallUnlessItHoldsData => {
             session.uninstall().await?;
             session.sign_in().await
@@ -43,9 +43,10 @@ pub(super) async fn repair(session: &Session<'_>, policy: Policy) -> Result<(), 
     }
 }
 
-async fn holds_data(session: &Session<'_>) -> Result<bool, Failure> {
+/// Whether the release has such an object, or cannot be read.
+pub(super) async fn has(session: &Session<'_>, is_such: fn(&Document) -> bool) -> Result<bool, Failure> {
     let objects = parse::documents(&session.about_release(&["get", "manifest"], &[]).await?);
-    Ok(objects.map_or(true, |objects| objects.iter().any(|object| object.reference.holds_data())))
+    Ok(objects.map_or(true, |objects| objects.iter().any(is_such)))
 }
 
 pub(super) async fn upgrade(

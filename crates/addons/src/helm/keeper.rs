@@ -16,7 +16,7 @@ use super::plan::Policy;
 use super::resources::{HelmChart, Status};
 use super::session::Session;
 use super::source::Source;
-use super::{UNMANAGED, fetch};
+use super::{SPARE_DATA, UNMANAGED, fetch, is_packaged};
 use crate::Addons;
 use crate::definitions::Condition;
 
@@ -67,7 +67,7 @@ impl Keeper {
     }
 
     /// Returns when to look again if nothing changes.
-    async fn round(&self, failures: i64) -> Result<Duration, Failure> {
+    pub(super) async fn round(&self, failures: i64) -> Result<Duration, Failure> {
         let Some(mut chart) = self.api.get_opt(&self.name).await? else { return Ok(Duration::MAX) };
         let (is_unmanaged, is_deleted) =
             (chart.annotations().contains_key(UNMANAGED), chart.meta().deletion_timestamp.is_some());
@@ -117,6 +117,10 @@ impl Keeper {
         let mut session = Session::open(&self.addons, release.clone()).await?;
         let archive = fetch::fetch(&mut session, chart, &source).await?;
         session.sign_in().await?;
+        if before.release_namespace.is_empty() && is_packaged(chart) && session.latest().await?.is_some() {
+            let remedy = "keep it with --disable traefik, or uninstall it";
+            return Err(format!("the cluster has a release of this name that is not Coracle's; {remedy}").into());
+        }
         install::repair(&session, order.policy).await?;
         // A retry leaves the last error in view.
         if before.config_hash != order.hash || before.release_namespace != release.namespace {
@@ -161,10 +165,17 @@ impl Keeper {
 
     async fn uninstall(&self, chart: &HelmChart) -> Result<(), Failure> {
         let _turn = self.turn(chart).await;
-        match install::existing(&self.addons, chart).await? {
-            Some(session) => session.uninstall().await,
-            None => Ok(()),
+        let Some(session) = install::existing(&self.addons, chart).await? else { return Ok(()) };
+        if chart.annotations().contains_key(SPARE_DATA)
+            && install::has(&session, |object| object.endangers_data() && !object.outlives_its_release()).await?
+        {
+            let Release { namespace, name, .. } = &session.release;
+            tracing::warn!(
+                "the Helm release {namespace}/{name} is kept, since it may hold data; uninstall it with helm"
+            );
+            return Ok(());
         }
+        session.uninstall().await
     }
 
     /// Charts whose hooks wait for pods could otherwise keep out the one that brings the pod network.
@@ -207,7 +218,8 @@ impl Keeper {
         self.api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
         let (events, object) = (self.addons.events(), chart.object_ref(&()));
         if has_failed {
-            tracing::warn!("the HelmChart {}/{}: {message:.300}", chart.namespace().unwrap_or_default(), self.name);
+            let line = message.replace(char::is_control, " ");
+            tracing::warn!("the HelmChart {}/{}: {line:.300}", chart.namespace().unwrap_or_default(), self.name);
             events.warn(&object, "HelmFailed", message);
         } else if state == State::Deployed {
             events.note(&object, "Deployed", message);

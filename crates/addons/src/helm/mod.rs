@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_host::tasks::{Changes, Tasks, repeat, wait_for};
+use coracle_protocol::api::Failure;
 use coracle_protocol::watch::summarize;
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
 use tokio::sync::{Semaphore, watch};
@@ -25,9 +26,11 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use self::keeper::Keeper;
 use self::resources::{HelmChart, HelmChartConfig};
-use crate::{Addons, definitions};
+use crate::{Addons, SYSTEM_NAMESPACE, definitions, manifests};
 
 const UNMANAGED: &str = "helmcharts.helm.cattle.io/unmanaged";
+/// Marks a chart that goes because its manifest is disabled.
+pub(crate) const SPARE_DATA: &str = "coracle.dev/spare-data";
 const RUNS_AT_ONCE: usize = 3;
 
 /// Changes with all that is asked of an object, and not with its status.
@@ -35,8 +38,7 @@ type Version = (Option<String>, Option<i64>, bool, bool);
 
 pub(crate) fn start(term: &Tasks, addons: Arc<Addons>) {
     if addons.settings.cluster.disable_helm_controller {
-        let job =
-            repeat("remove Helm's account", Duration::from_hours(24), move || account::remove(addons.client.clone()));
+        let job = repeat("remove Helm's account", Duration::from_hours(24), move || withdraw(addons.clone()));
         return term.spawn_loop("Helm's account", job);
     }
     let watches = term.nested("the watches of HelmCharts");
@@ -51,6 +53,25 @@ pub(crate) fn start(term: &Tasks, addons: Arc<Addons>) {
         }
         dispatch(&watches, addons).await;
     });
+}
+
+/// If Traefik is turned off together with Helm, uninstalling it is Helm's last job.
+async fn withdraw(addons: Arc<Addons>) -> Result<(), Failure> {
+    let (api, name) = (Api::<HelmChart>::namespaced(addons.client.clone(), SYSTEM_NAMESPACE), "traefik".to_owned());
+    let keeper = Keeper { addons: addons.clone(), turns: Arc::new(Semaphore::new(1)), api, name };
+    while addons.settings.cluster.is_disabled("traefik")
+        && let Some(chart) = keeper.api.get_opt(&keeper.name).await?.filter(is_packaged)
+    {
+        if chart.meta().deletion_timestamp.is_some() {
+            keeper.round(0).await?;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    account::remove(addons.client.clone()).await
+}
+
+fn is_packaged(chart: &HelmChart) -> bool {
+    chart.annotations().get(manifests::OWNER) == Some(&manifests::Source::Packaged("traefik").owner())
 }
 
 async fn dispatch(watches: &Tasks, addons: Arc<Addons>) {

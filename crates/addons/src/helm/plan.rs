@@ -36,7 +36,7 @@ pub(super) enum Repair {
     /// Helm was interrupted, and refuses to go on while the record is there. Its objects are adopted by the next run.
     ForgetRevision(i64),
     Uninstall,
-    /// Only if that deletes no volume, namespace or definition. Otherwise an upgrade is tried over it.
+    /// Only if it has nothing that may hold data. Otherwise an upgrade is tried over it.
     UninstallUnlessItHoldsData,
 }
 

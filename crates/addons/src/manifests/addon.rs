@@ -34,6 +34,8 @@ pub(super) struct Status {
     /// The line of a syntax error, or the first of the object that was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) line: Option<i64>,
+    /// The server whose copy of the file was last changed.
+    pub(super) server: String,
     /// All that may have been made from it.
     pub(super) objects: Vec<Reference>,
 }

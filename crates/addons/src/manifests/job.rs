@@ -10,7 +10,8 @@ use kube::{Api, Resource};
 use serde_json::json;
 
 use super::addon::{Addon, Spec, Status};
-use super::objects::{Declared, Objects};
+use super::declared;
+use super::objects::Objects;
 use super::parse::{Document, Fault, Reference};
 use super::plan::Source;
 use crate::definitions::Condition;
@@ -28,9 +29,11 @@ pub(crate) struct Content {
 
 pub(super) struct Job {
     pub(super) addons: Arc<Addons>,
-    pub(super) declared: Declared,
+    pub(super) declared: declared::Shared,
     pub(super) name: String,
     pub(super) source: Source,
+    /// Whether the content was found at the server's start, and so may be older than another server's.
+    pub(super) is_at_start: bool,
 }
 
 impl Job {
@@ -80,6 +83,17 @@ impl Job {
             );
             status.conditions = vec![Condition::new("Applied", false, "Applying", "", &status.conditions)];
         }
+        let server = &self.addons.settings.node.name;
+        let may_be_behind = self.is_at_start && !status.server.is_empty() && status.server != *server;
+        if !may_be_behind {
+            status.server.clone_from(server);
+        } else if is_new {
+            tracing::warn!(
+                "{} is not as on {}, so it deletes nothing; make them the same",
+                self.location(),
+                status.server
+            );
+        }
         let fault = match &content.documents {
             Ok(documents) => {
                 let wanted = documents.iter().map(|document| &document.reference).chain(&content.companions);
@@ -89,8 +103,11 @@ impl Job {
                 // On record before they exist, so that no interruption leaves one behind for good.
                 status.objects.extend(wanted.clone());
                 self.record(&status).await?;
-                let outcome = self.replace(documents, &wanted, &stale).await;
-                outcome.map(|()| status.objects = wanted).err()
+                if may_be_behind {
+                    self.replace(documents, &wanted, &[]).await.err()
+                } else {
+                    self.replace(documents, &wanted, &stale).await.map(|()| status.objects = wanted).err()
+                }
             }
             Err(fault) => Some(fault.clone()),
         };

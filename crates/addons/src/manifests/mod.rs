@@ -4,6 +4,7 @@
 //! Only two things delete an object: a good file that no longer holds it, and `--disable`.
 
 mod addon;
+mod declared;
 mod job;
 mod objects;
 pub(crate) mod parse;
@@ -12,7 +13,7 @@ mod plan;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_config::manifests::Listing;
@@ -22,9 +23,10 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use self::addon::Addon;
 use self::job::{Content, Job};
-use self::objects::Declared;
+pub(crate) use self::objects::OWNER;
 use self::parse::{Document, Fault};
-use self::plan::{Fate, Source};
+use self::plan::Fate;
+pub(crate) use self::plan::Source;
 use crate::packaged::{self, Part};
 use crate::{Addons, definitions};
 
@@ -48,7 +50,7 @@ struct Handled {
 
 struct Folder {
     addons: Arc<Addons>,
-    declared: Declared,
+    declared: declared::Shared,
     handled: BTreeMap<String, Handled>,
     /// At the last look.
     seen: Option<BTreeMap<Source, Stamp>>,
@@ -60,7 +62,7 @@ pub(crate) async fn follow(addons: Arc<Addons>) {
         || async { definitions::establish(&addons.client, &Addon::crd()).await.map_err(|failure| failure.to_string()) };
     wait_for("the definition of Addons", define).await;
     let (handled, trouble) = (BTreeMap::new(), Trouble::new("list all manifests"));
-    let mut folder = Folder { addons, declared: Declared::default(), handled, seen: None, trouble };
+    let mut folder = Folder { addons, declared: declared::Shared::default(), handled, seen: None, trouble };
     let (mut jobs, mut running) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
     loop {
         let Ok((due, returned)) = tokio::task::spawn_blocking(move || (folder.look(), folder)).await else { return };
@@ -91,10 +93,11 @@ impl Folder {
         let (cas, mut seen, mut due) =
             (std::fs::read_to_string(&self.addons.server_cas).ok(), BTreeMap::new(), Vec::new());
         self.handled.retain(|name, handled| plan.get(name) == Some(&handled.plan));
-        let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut declared = self.declared.get().clone();
         let present: BTreeSet<_> =
             plan.values().filter(|(_, fate)| *fate != Fate::Remove).map(|(source, _)| source).collect();
-        declared.retain(|source, _| present.contains(source));
+        declared.objects.retain(|source, _| present.contains(source));
+        declared.doubtful.retain(|source, _| present.contains(source));
         for (name, (source, fate)) in plan.clone() {
             let stamp = match &source {
                 Source::File(path) => Stamp::File(stamp_of(&dir.join(path))),
@@ -104,7 +107,13 @@ impl Folder {
             // A file that has changed since the last look may be half written, and the rest of it would be pruned.
             let is_settled = self.seen.as_ref().is_none_or(|seen| seen.get(&source) == Some(&stamp));
             let last = self.handled.get(&name);
-            if !is_settled || last.is_some_and(|last| last.stamp == stamp) {
+            if last.is_some_and(|last| last.stamp == stamp) {
+                continue;
+            }
+            if let (Source::File(path), Fate::Apply) = (&source, fate) {
+                declared.doubtful.insert(source.clone(), text_of(&dir.join(path)).unwrap_or_default());
+            }
+            if !is_settled {
                 continue;
             }
             let content = (fate == Fate::Apply).then(|| match &source {
@@ -112,16 +121,21 @@ impl Folder {
                 Source::Packaged(name) => of_part(packaged::part(name, settings, cas.as_deref().unwrap_or_default())),
             });
             if let (Source::File(_), Some(Content { documents: Ok(documents), .. })) = (&source, &content) {
-                declared.insert(source.clone(), documents.iter().map(|document| document.reference.clone()).collect());
+                declared.objects.insert(source.clone(), documents.iter().map(|it| it.reference.clone()).collect());
+                declared.doubtful.remove(&source);
             }
             let checksum = content.as_ref().map(|content| content.checksum.clone());
             if fate != Fate::Skip && last.is_none_or(|last| last.checksum != checksum) {
-                let (addons, declared) = (self.addons.clone(), self.declared.clone());
-                due.push((Job { addons, declared, name: name.clone(), source: source.clone() }, content));
+                let (addons, declared, is_at_start) = (self.addons.clone(), self.declared.clone(), self.seen.is_none());
+                due.push((Job { addons, declared, name: name.clone(), source: source.clone(), is_at_start }, content));
             }
             self.handled.insert(name, Handled { plan: (source, fate), stamp, checksum });
         }
-        *self.declared.lock().unwrap_or_else(PoisonError::into_inner) = declared;
+        // What has gone from a file may have stood in for a packaged object.
+        if declared.has_lost_some_of(&self.declared.get()) {
+            self.handled.retain(|_, handled| !matches!(handled.plan, (Source::Packaged(_), Fate::Apply)));
+        }
+        *self.declared.get() = declared;
         self.seen = Some(seen);
         due
     }
@@ -132,13 +146,17 @@ fn stamp_of(path: &Path) -> Option<[i64; 4]> {
     Some([file.ino().cast_signed(), file.size().cast_signed(), file.ctime(), file.ctime_nsec()])
 }
 
-fn read(path: &Path) -> Content {
+fn text_of(path: &Path) -> Result<String, String> {
     // Reading a pipe would never end.
-    let text = match path.is_file().then(|| coracle_config::text::read(path, parse::MAX_FILE_BYTES)) {
+    match path.is_file().then(|| coracle_config::text::read(path, parse::MAX_FILE_BYTES)) {
         None => Err("is no regular file, or links to none".to_owned()),
         Some(Ok(text)) if text.trim().is_empty() => Err(EMPTY.to_owned()),
         Some(text) => text.map_err(|error| error.to_string()),
-    };
+    }
+}
+
+fn read(path: &Path) -> Content {
+    let text = text_of(path);
     let checksum = coracle_pki::sha256_hex(text.as_ref().unwrap_or_else(|complaint| complaint).as_bytes());
     let unreadable =
         |complaint| Fault { reason: "ReadManifestFailed", line: None, message: format!("the file {complaint}") };

@@ -1,32 +1,30 @@
 //! Applying and deleting objects of any kind, on behalf of one manifest.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use coracle_protocol::api::{Failure, within};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, ObjectMeta};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
+use serde_json::json;
 
+use super::declared;
 use super::parse::{Document, Reference};
 use super::plan::Source;
-use crate::definitions;
+use crate::{definitions, helm};
 
 /// Says which manifest has last applied an object. No other deletes it.
-const OWNER: &str = "coracle.dev/manifest";
+pub(crate) const OWNER: &str = "coracle.dev/manifest";
 /// One for all manifests, so that an object which moves to another file loses the fields that it no longer has.
 const FIELD_MANAGER: &str = "coracle-manifests";
 /// Beyond the 30 s that a webhook may take.
 const REQUEST_TIME: Duration = Duration::from_secs(35);
 
-/// The objects that each of this server's files holds.
-pub(super) type Declared = Arc<Mutex<BTreeMap<Source, Vec<Reference>>>>;
-
 pub(super) struct Objects<'a> {
     client: &'a Client,
     source: &'a Source,
-    declared: &'a Declared,
+    declared: &'a declared::Shared,
     /// By API version.
     kinds: BTreeMap<String, Vec<APIResource>>,
 }
@@ -38,7 +36,7 @@ struct Place {
 }
 
 impl<'a> Objects<'a> {
-    pub(super) fn new(client: &'a Client, source: &'a Source, declared: &'a Declared) -> Self {
+    pub(super) fn new(client: &'a Client, source: &'a Source, declared: &'a declared::Shared) -> Self {
         Self { client, source, declared, kinds: BTreeMap::new() }
     }
 
@@ -91,6 +89,9 @@ impl<'a> Objects<'a> {
         let Some(existing) = place.metadata(reference).await?.filter(|existing| self.owns(existing)) else {
             return Ok(false);
         };
+        if let Some(file) = self.declared.get().may_hold(reference) {
+            return Err(format!("it may have moved to {}, which cannot be applied yet", file.owner()).into());
+        }
         let is_unused =
             reference.is_definition() && spare_data && !definitions::is_in_use(self.client, &reference.name).await?;
         if spare_data && reference.holds_data() && !is_unused {
@@ -102,6 +103,10 @@ impl<'a> Objects<'a> {
             );
             return Ok(false);
         }
+        if spare_data && reference.kind == "HelmChart" {
+            let patch = Patch::Merge(json!({"metadata": {"annotations": {helm::SPARE_DATA: "true"}}}));
+            within(REQUEST_TIME, place.api.patch_metadata(&reference.name, &PatchParams::default(), &patch)).await?;
+        }
         let options =
             DeleteParams::background().preconditions(Preconditions { uid: existing.uid, resource_version: None });
         within(REQUEST_TIME, place.api.delete(&reference.name, &options)).await.map(|_| true)
@@ -112,8 +117,7 @@ impl<'a> Objects<'a> {
     }
 
     fn is_declared(&self, reference: &Reference, place: &Place) -> bool {
-        let declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
-        declared.values().flatten().any(|other| reference.is(other, place.is_namespaced))
+        self.declared.get().holds(reference, place.is_namespaced)
     }
 
     /// `None` if the cluster has no such kind.

@@ -53,7 +53,7 @@ impl Reference {
     }
 
     /// Whether deleting it may delete data that no manifest brings back.
-    pub(crate) fn holds_data(&self) -> bool {
+    pub(super) fn holds_data(&self) -> bool {
         self.is_definition() || matches!(self.kind.as_str(), "Namespace" | "PersistentVolume" | "PersistentVolumeClaim")
     }
 }
@@ -93,6 +93,17 @@ impl Document {
         }
         Ok(Self { reference, line, body })
     }
+
+    /// Whether uninstalling the release that has it may delete data. An operator's resource may stand for a database.
+    pub(crate) fn endangers_data(&self) -> bool {
+        let group = self.reference.group_and_version().0;
+        let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+        self.reference.holds_data() || self.reference.kind == "StatefulSet" || is_custom
+    }
+
+    pub(crate) fn outlives_its_release(&self) -> bool {
+        self.body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    }
 }
 
 pub(crate) fn documents(text: &str) -> Result<Vec<Document>, Fault> {
@@ -125,8 +136,9 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Document>, Fault> {
 }
 
 fn read<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
-    let budget =
-        serde_saphyr::budget! { max_documents: MAX_DOCUMENTS, max_nodes: MAX_VALUES, max_events: 2 * MAX_VALUES };
+    let budget = serde_saphyr::budget! {
+        max_documents: MAX_DOCUMENTS, max_nodes: MAX_VALUES, max_events: 2 * MAX_VALUES, enforce_alias_anchor_ratio: false
+    };
     // A snippet could show a Secret.
     let options = serde_saphyr::options! { budget: budget, legacy_octal_numbers: true, with_snippet: false };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| Fault {
@@ -172,6 +184,30 @@ mod tests {
         ] {
             let fault = documents(&format!("{HEAD}{rest}")).unwrap_err();
             assert!(fault.line == Some(line) && !fault.message.contains("hunter2"), "{rest}: {fault:?}");
+        }
+    }
+
+    #[test]
+    fn one_anchor_may_have_many_aliases() {
+        let text = format!(
+            "{HEAD}x: &x 1
+z: [{}]",
+            "*x, ".repeat(500)
+        );
+        assert_eq!(documents(&text).unwrap()[0].body["z"][499], 1);
+    }
+
+    #[test]
+    fn data_may_be_behind_claims_stateful_sets_and_custom_kinds() {
+        for (api_version, kind, expected) in [
+            ("v1", "PersistentVolumeClaim", true),
+            ("apps/v1", "StatefulSet", true),
+            ("postgresql.cnpg.io/v1", "Cluster", true),
+            ("apps/v1", "Deployment", false),
+            ("networking.k8s.io/v1", "Ingress", false),
+        ] {
+            let body = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}});
+            assert_eq!(Document::new(body, None).unwrap().endangers_data(), expected, "{kind}");
         }
     }
 

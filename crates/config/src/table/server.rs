@@ -37,7 +37,7 @@ pub(super) static FLAGS: &[Flag] = &[
         .takes("MODE")
         .default("agent")
         .does("What the API reaches through nodes' tunnels: agent, pod, cluster or disabled"),
-    list("disable").server().env("DISABLE").takes("NAME").does("Packaged part or manifest to leave out"),
+    list("disable").server().takes("NAME").does("Packaged part or manifest to leave out"),
     switch("disable-kube-proxy").server().does("Do not run kube-proxy"),
     switch("disable-scheduler").server().does("Do not run kube-scheduler"),
     switch("disable-network-policy").server().does("Do not enforce NetworkPolicy"),

@@ -21,7 +21,9 @@ fn a_lab_comes_up_for_the_machines_own_kubectl(laptop: &Machine) {
         &laptop.refusal("coracle lab up -- --disable nonsense"),
         &["Coracle has ended on server-1", "nonsense"],
     );
-    laptop.sh("coracle lab up --servers 1 --agents 2 --image /var/lib/coracle/agent/images/busybox.tar");
+    laptop.sh(
+        "coracle lab up --servers 1 --agents 2 --image /var/lib/coracle/agent/images/busybox.tar -- --disable traefik",
+    );
     laptop.write("/etc/coracle/kubeconfig.yaml", laptop.sh("coracle lab kubeconfig"));
     assert_eq!(laptop.sh("kubectl get nodes --no-headers | grep -c ' Ready '"), "3");
     laptop.apply(&(web("web", &on("agent-1")) + &toolbox("client", &on("agent-2"))));
@@ -60,6 +62,7 @@ fn a_lab_has_a_way_out_only_if_asked(laptop: &Machine) {
     laptop.sh("coracle lab down; coracle lab up --online --servers 3");
     laptop.write("/etc/coracle/kubeconfig.yaml", laptop.sh("coracle lab kubeconfig"));
     laptop.until("kubectl get nodes -l node-role.kubernetes.io/etcd --no-headers | grep -c ' Ready '", "3");
+    laptop.until("kubectl -n kube-system get helmchart traefik -o jsonpath='{..message}'", "revision 1 is deployed");
     assert_eq!(through_proxy("10.201.0.1").unwrap(), "outside");
     assert_holds(&through_proxy("127.0.0.1").unwrap_err(), &["403"]);
     assert_holds(

@@ -44,7 +44,7 @@ fn a_cluster_starts_with_a_placed_ca_and_no_default_route(server: &Machine) {
     assert_holds(&server.log(), &["fetching kubernetes-server 1.34.3 from conda-forge", "fetching containerd"]);
     let listed =
         server.sh("env -u CORACLE_COMPONENTS_DIR coracle components list | awk '$4 != \"ready\" { print $1, $4 }'");
-    assert_eq!(listed, "COMPONENT STATE\netcd missing");
+    assert_eq!(listed, "COMPONENT STATE\nhelm missing\ntraefik missing\netcd missing");
     server.apply(&(workloads::web("web", "") + &workloads::toolbox("client", "")));
     server.until(&fetch("client", "http://web.default.svc.edge.test"), "web");
 }
@@ -90,7 +90,7 @@ fn cluster_dns_can_be_turned_off(server: &Machine) {
     server.stop();
     assert_holds(&server.refusal("coracle server"), &["--cluster-cidr is 10.42.0.0/16 here, and 10.52.0.0/16"]);
     server.start("coracle server --cluster-cidr 10.52.0.0/16 --service-cidr 10.53.0.0/16 --disable coredns");
-    server.until("left=$(kubectl -n kube-system get services,endpointslices -o name); echo \"<$left>\"", "<>");
+    server.until("left=$(kubectl -n kube-system get services,endpointslices -o name); ! echo $left | grep dns", "");
     assert_eq!(server.sh("ss -Hlun sport = 10053"), "");
 }
 

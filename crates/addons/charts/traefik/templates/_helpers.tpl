@@ -7,9 +7,14 @@
 {{ merge (include "traefik.selector" (first .) | fromJson) (include "traefik.texts" (last .) | fromJson) | toJson }}
 {{- end }}
 
+{{/* toString would write a large number with an exponent. */}}
+{{- define "traefik.text" -}}
+{{ ternary (toJson .) (toString .) (kindIs "float64" .) }}
+{{- end }}
+
 {{- define "traefik.texts" -}}
 {{- $texts := dict }}
-{{- range $key, $value := . }}{{ if not (kindIs "invalid" $value) }}{{ $_ := set $texts $key (toString $value) }}{{ end }}{{ end -}}
+{{- range $key, $value := . }}{{ if not (kindIs "invalid" $value) }}{{ $_ := set $texts $key (include "traefik.text" $value) }}{{ end }}{{ end -}}
 {{ toJson $texts }}
 {{- end }}
 
@@ -26,7 +31,7 @@
 - {{ printf "%s=%s" $flag (join "," $value) | toJson }}
 {{- end }}
 {{- else if or $value (kindIs "float64" $value) (eq $key "permanent") }}
-- {{ printf "%s=%v" $flag $value | toJson }}
+- {{ printf "%s=%s" $flag (include "traefik.text" $value) | toJson }}
 {{- end }}
 {{- end }}
 {{- end }}

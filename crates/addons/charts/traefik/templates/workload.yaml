@@ -68,6 +68,7 @@ spec:
           args:
             - --global.checkNewVersion=false
             - --ping=true
+            - --api.dashboard=true
             {{- if .ports.metrics }}
             - --metrics.prometheus.entryPoint=metrics
             {{- end }}

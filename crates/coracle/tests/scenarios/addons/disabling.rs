@@ -3,22 +3,32 @@
 use super::example::ENTRY;
 use super::manifests::MADE;
 use super::{Cluster, SERVER, curl};
-use crate::rig::assert_holds;
 use crate::rig::workloads::fetch;
+use crate::rig::{Machine, assert_holds, charts};
 
-const PACKAGED: &str = "kubectl get -A -o name \
-    addons,apiservices,clusterroles,crds,deployments,ingressclasses,services,storageclasses,validatingadmissionpolicies |
-    grep -E 'traefik|metrics|local-|servicelb|linked' | grep -Ev 'traefik-config|v1alpha1.traefik.io' | xargs -I {} echo '<{}>' | xargs";
+const FIRST: &str = "--disable servicelb,local-storage,metrics-server --disable=extra --disable-network-policy";
 
-pub fn disabling_removes_each_part_and_no_data(Cluster { server, agent, outside }: &Cluster) {
-    let flags = "--disable traefik,servicelb,local-storage,metrics-server --disable=extra --disable-network-policy";
+/// A script that prints the objects whose names match, as in `<a b>`.
+fn left(pattern: &str) -> String {
+    let kinds = "addons,apiservices,clusterroles,clusterrolebindings,configmaps,crds,deployments,helmcharts,\
+                 ingressclasses,pvc,services,storageclasses,validatingadmissionpolicies";
+    format!("all=$(kubectl get -A -o name {kinds}); echo \"<$(echo \"$all\" | grep -E '{pattern}' | xargs)>\"")
+}
+
+fn restart(server: &Machine, flags: &str) {
     server.stop();
     server.start(&format!("{SERVER} {flags}"));
+}
+
+pub fn disabling_removes_each_part_and_no_data(Cluster { server, agent, outside }: &Cluster) {
+    server.sh("kubectl get configmap with-data without-data");
+    restart(server, FIRST);
     agent.stop();
     agent.start_again();
-    // The one definition that stays has a user's object.
-    let in_use = "[<customresourcedefinition.apiextensions.k8s.io/ingressroutes.traefik.io>]";
-    server.until(&format!("echo \"[$({PACKAGED})]\""), in_use);
+    server.until(
+        &left("metrics|local-|servicelb|linked|with.*-data"),
+        "<configmap/with-data persistentvolumeclaim/linked persistentvolumeclaim/with-data>",
+    );
     server.until("kubectl get services -A -o jsonpath='<{..loadBalancer.ingress}>'", "<>");
     outside.until(&format!("! {}", curl("http://10.200.0.2:8101")), "");
     for node in [server, agent] {
@@ -26,10 +36,25 @@ pub fn disabling_removes_each_part_and_no_data(Cluster { server, agent, outside 
     }
     server.until(&fetch("client", "http://store.guestbook"), ENTRY);
     server.until(MADE, "<later one>");
-    server.sh("kubectl get pvc/linked ingressroute/web; ls /srv/extra/linked.yaml /srv/extra/data.json");
+    server.sh("ls /srv/extra/linked.yaml /srv/extra/data.json");
+}
 
-    server.stop();
-    server.start(&format!("{SERVER} {flags} --disable-helm-controller"));
-    server.until("! kubectl get clusterrolebindings -o name | grep coracle.helm", "");
-    assert_holds(&server.sh("kubectl get helmchart/oci configmap/oci -o name"), &["helmchart", "configmap"]);
+pub fn traefik_goes_even_together_with_helm(Cluster { server, .. }: &Cluster) {
+    restart(server, &format!("{FIRST} --disable traefik --disable-helm-controller"));
+    // The one definition that stays has a user's object.
+    let in_use = "<customresourcedefinition.apiextensions.k8s.io/ingressroutes.traefik.io>";
+    server.until(&left("coracle-helm|/traefik$|/traefik-kube|s.traefik.io"), in_use);
+    server.sh("kubectl get helmchart/oci configmap/oci ingressroute/web");
+}
+
+pub fn the_parts_return_but_not_over_the_operators_own_traefik(Cluster { server, .. }: &Cluster) {
+    charts::probe(server);
+    server.sh("/opt/components/helm-*/bin/helm install -n kube-system traefik /srv/probe");
+    restart(server, "");
+    let state = server.until("kubectl -n kube-system get helmchart traefik -o jsonpath='{..message}'", "not Coracle's");
+    assert_holds(&state, &["--disable traefik"]);
+    server.until(
+        "kubectl get storageclass local-path; kubectl -n kube-system get configmap traefik; kubectl top nodes",
+        "",
+    );
 }

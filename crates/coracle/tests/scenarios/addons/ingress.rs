@@ -33,7 +33,7 @@ spec:
     tolerations: [{key: edge, operator: Exists}]
     resources: {requests: {cpu: 7m}}
     ports:
-      web: {redirectTo: {port: websecure}}
+      web: {redirectTo: {port: websecure}, http: {maxHeaderBytes: 2097152}}
       extra: {port: 9000, exposedPort: 90, expose: {default: true}, colour: red}
     service: {annotations: {example.test/site: 7}}
     logs: {access: {enabled: true, format: json}}
@@ -80,6 +80,7 @@ pub fn traefik_has_taken_its_config(Cluster { server, outside, .. }: &Cluster) {
             r#""prometheus.io/path":"/metrics","prometheus.io/port":"8082""#,
             r#"\"a\": {{ b }}"#,
             "7m",
+            "maxHeaderBytes=2097152",
             r#""key":"edge""#,
         ],
     );

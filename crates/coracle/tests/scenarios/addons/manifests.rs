@@ -1,6 +1,7 @@
 //! The manifests folder.
 
 use super::{Cluster, MANIFESTS};
+use crate::rig::charts::helm_chart;
 use crate::rig::{Machine, assert_holds};
 
 /// Each object comes before what it needs.
@@ -18,6 +19,11 @@ spec:
   names: {kind: Till, plural: tills}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 ";
+
+const MOVING: &str = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: moving}}\n";
+/// Stands in for a packaged object.
+const OWN_READER: &str =
+    "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: 'coracle:metrics-reader'}}";
 
 /// Five lines.
 fn config_map(name: &str) -> String {
@@ -53,6 +59,7 @@ pub fn place_manifests(server: &Machine) {
         r#"{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "linked"},
             "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}"#,
     );
+    server.write(&format!("{MANIFESTS}/from.yaml"), format!("{MOVING}---\n{OWN_READER}"));
     server.sh(&format!("ln -s /srv/extra {MANIFESTS}/extra"));
 }
 
@@ -85,4 +92,18 @@ pub fn only_a_good_file_deletes_what_it_no_longer_holds(Cluster { server, .. }: 
     assert_eq!(server.sh(MADE), "<later linked one>");
     assert_eq!(server.sh("kubectl get configmap one -o jsonpath='{.data} {..labels.by}'"), r#"{"c":"d"} hand"#);
     assert_holds(&server.log(), &["deleted the ConfigMap two, which is no longer in"]);
+}
+
+pub fn an_object_moves_between_files_and_a_packaged_one_returns(Cluster { server, .. }: &Cluster) {
+    let account = "kubectl get serviceaccount moving -o jsonpath='{..uid} {..annotations.coracle\\.dev/manifest}'";
+    let before = server.sh(account);
+    server.write(&format!("{MANIFESTS}/to.yaml"), format!("{MOVING}--- ["));
+    server.write(&format!("{MANIFESTS}/from.yaml"), "# Moved.");
+    server.until(&status("from"), "it may have moved to to.yaml");
+    server.write(&format!("{MANIFESTS}/to.yaml"), MOVING);
+    server.until(account, &before.replace("from.yaml", "to.yaml"));
+    server.until("kubectl get clusterrole coracle:metrics-reader -o yaml", "packaged:metrics-server");
+
+    let chart = |name, values| helm_chart(name, &format!("chart: probe, repo: 'http://10.200.0.9', set: {{{values}}}"));
+    server.write("/srv/extra/charts.yaml", chart("with-data", "hasClaim: true") + &chart("without-data", ""));
 }

@@ -28,7 +28,7 @@ use self::volumes::*;
 use crate::rig::workloads::{fetch, on, toolbox, web};
 use crate::rig::{Machine, Site, charts, join_command, steps};
 
-const SERVER: &str = "env -u CORACLE_DISABLE coracle server \
+const SERVER: &str = "coracle server \
     --cluster-cidr 10.42.0.0/16,fd00:42::/56 --service-cidr 10.43.0.0/16,fd00:43::/112";
 const MANIFESTS: &str = "/var/lib/coracle/server/manifests";
 
@@ -42,13 +42,16 @@ pub struct Cluster {
 #[test]
 fn a_new_cluster_serves_an_application_with_no_image_pulled() {
     let site = Site::new();
-    let [server, agent] = [("server", 1), ("agent", 2)].map(|(name, number)| site.node(HostSpec::new(name, number)));
+    let [mut server, agent] =
+        [("server", 1), ("agent", 2)].map(|(name, number)| site.node(HostSpec::new(name, number)));
+    server.has_traefik = true;
     steps!(&Cluster { server, agent, outside: site.machine(HostSpec::new("outside", 9)) } =>
         the_cluster_starts,
         an_autoscaler_is_given_a_busy_deployment,
         manifests_are_applied_past_a_bad_one,
         only_a_good_file_deletes_what_it_no_longer_holds,
         a_pod_is_made_while_its_rules_cannot_be_loaded,
+        an_object_moves_between_files_and_a_packaged_one_returns,
         charts_come_from_every_kind_of_source,
         a_charts_fields_reach_no_flag_and_no_file,
         that_pod_waits_for_its_rules,
@@ -68,6 +71,8 @@ fn a_new_cluster_serves_an_application_with_no_image_pulled() {
         one_file_installs_an_application,
         it_serves_the_same_data_after_a_power_cut,
         disabling_removes_each_part_and_no_data,
+        traefik_goes_even_together_with_helm,
+        the_parts_return_but_not_over_the_operators_own_traefik,
     );
 }
 

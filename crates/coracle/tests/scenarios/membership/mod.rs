@@ -1,10 +1,12 @@
 //! A server on SQLite grows into three on etcd, which then leave, return, fill up and lose power. All have only IPv6.
 
+mod addons;
 mod growth;
 mod trouble;
 
 use coracle_lab::HostSpec;
 
+use self::addons::*;
 use self::growth::*;
 use self::trouble::*;
 use crate::rig::{Machine, Site, steps};
@@ -30,11 +32,14 @@ fn servers_join_leave_and_return_without_losing_quorum() {
         servers_started_together_get_in_past_a_dead_learner,
         a_server_that_does_not_fit_is_refused,
         node_passwords_and_tokens_hold_on_every_server,
+        a_manifest_grows_on_one_server_only,
         a_member_keeps_its_address_while_it_can_and_then_moves,
+        the_other_has_restarted_twice_and_deleted_nothing,
         deleting_a_node_removes_its_member_unless_that_costs_quorum,
         a_server_that_lost_its_data_rejoins,
         without_quorum_there_is_no_list_and_the_log_says_why,
         free_space_is_returned,
         a_full_etcd_comes_back_from_a_power_cut_without_one_member,
+        whoever_leads_now_upgrades_the_chart,
     );
 }

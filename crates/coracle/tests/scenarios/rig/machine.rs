@@ -15,6 +15,8 @@ pub struct Machine {
     pub host: Host,
     /// Begins each script.
     prelude: String,
+    /// Its image takes a node many seconds to make, so servers get `--disable traefik` unless this is set.
+    pub has_traefik: bool,
     last_command: RefCell<String>,
     coracle: RefCell<Option<Process>>,
     /// Where the latest run's part of the log begins.
@@ -30,23 +32,28 @@ impl Machine {
                 .display()
                 .to_string()
         });
-        // Traefik's image takes a node many seconds to make, so only the story of the add-ons has it.
         let prelude = format!(
             "export CORACLE_COMPONENTS_DIR={SHARED_COMPONENTS} KUBECONFIG=/etc/coracle/kubeconfig.yaml ETCD={etcd}
-             export CORACLE_DISABLE=traefik NFT={nft}
+             export NFT={nft}
              nft() {{ $NFT \"$@\"; }}
              metrics() {{ curl -sS --unix-socket /run/coracle/metrics.sock http://localhost/metrics; }}
              etcdctl() {{ (cd /var/lib/coracle/server/tls/etcd; exec {etcdctl} --endpoints \"${{AT:-https://localhost:2379}}\" \\
                  --cacert server-ca.crt --cert client.crt --key client.key \"$@\"); }}
             "
         );
-        Self { host, prelude, last_command: RefCell::default(), coracle: RefCell::default(), log_start: Cell::new(0) }
+        let (last_command, coracle, log_start) = Default::default();
+        Self { host, prelude, has_traefik: false, last_command, coracle, log_start }
+    }
+
+    fn whole_script(&self, script: &str) -> String {
+        let server = if self.has_traefik { "coracle server" } else { "coracle server --disable traefik" };
+        self.prelude.clone() + &script.replace("coracle server", server)
     }
 
     /// A script's standard output, or all that it printed if it failed.
     pub fn try_sh(&self, script: &str) -> Result<String, String> {
         let mut command = self.host.command("timeout");
-        command.args(["150", "sh", "-ec", &format!("{}{script}", self.prelude)]);
+        command.args(["150", "sh", "-ec", &self.whole_script(script)]);
         let output = command.stdin(Stdio::null()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
         if output.status.success() {
@@ -97,7 +104,7 @@ impl Machine {
 
     /// Runs a shell command in the background, with its output in `/var/log/<name>.log`.
     pub fn background(&self, name: &str, command: &str) -> Process {
-        self.host.spawn(name, "sh", ["-ec", &format!("{}exec {command}", self.prelude)]).unwrap()
+        self.host.spawn(name, "sh", ["-ec", &self.whole_script(&format!("exec {command}"))]).unwrap()
     }
 
     /// Starts `command`, which runs a server or an agent, and does not wait for it.
