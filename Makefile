@@ -7,10 +7,13 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 TEST := cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 CRATE_TESTS := $(filter-out scenarios,$(notdir $(patsubst %/main.rs,%,$(wildcard crates/*/tests/*/main.rs))))
 
+# Takes only idle time. Where the kernel shares the CPU out by session, nice alone does not do that.
+IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev/null; exec nice -n 19 "$$@"' idle
+
 # cargo must not try to share the jobs of make.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build run test test-clusters test-crates-and-lint bench lint test-tools
+.PHONY: build run test build-scenarios test-clusters test-crates-and-lint bench lint lint-text clippy test-tools
 
 build:
 	cargo build --locked --release --package coracle
@@ -20,28 +23,37 @@ run: build
 	$(if $(SUDO),$(SUDO) --preserve-env) $(TARGET)/release/coracle server $(ARGS)
 
 # The clusters run one at a time and often wait, so all else runs beside them. ARGS chooses tests, as for `cargo test`.
-test: test-tools
+test:
 ifdef ARGS
+	$(MAKE) test-tools
 	$(TEST) $(ARGS)
 else
-	$(TEST) --no-run
+	$(MAKE) --jobs 2 test-tools build-scenarios
 	$(MAKE) --jobs 2 test-clusters test-crates-and-lint
 endif
+
+build-scenarios:
+	$(TEST) --test scenarios --no-run
 
 test-clusters:
 	$(TEST) --test scenarios
 
-test-crates-and-lint:
+test-crates-and-lint: lint-text
+	$(IN_IDLE_TIME) $(TEST) --no-run
 	$(TEST) --lib --bins $(addprefix --test ,$(CRATE_TESTS))
 	$(TEST) --doc
-	nice $(MAKE) lint
+	$(IN_IDLE_TIME) $(MAKE) clippy
 
 bench: test-tools
 	cargo bench --locked --package coracle --bench cluster $(AS_ROOT) -- $(ARGS)
 
-lint: test-tools
-	cargo fmt --all --check
+lint: test-tools lint-text clippy
+
+clippy:
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
+
+lint-text:
+	cargo fmt --all --check
 	shellcheck .ci/run scripts/*.sh crates/*/launchers/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
 
 test-tools:

@@ -25,7 +25,7 @@ impl Additions {
     pub fn parse(data: &BTreeMap<String, String>) -> Result<Self, String> {
         let mut additions = Self::default();
         for (key, text) in data {
-            let text = text.trim_start_matches('\u{feff}');
+            let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
             let outcome = match key.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
                 "hosts" => additions.add_hosts(text),
                 "stubdomains" => additions.add_stub_domains(text),
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn text_as_people_save_it_reads_like_clean_text() {
         assert_eq!(
-            parse("Hosts", "\u{feff}# lab\r\n\r\n  10.0.0.7\tNAS.example. nas # old\r\n").unwrap(),
+            parse("Hosts", "\u{feff}# lab\r  10.0.0.7\tNAS.example. nas # old\r\n").unwrap(),
             parse(HOSTS, "10.0.0.7 nas.example nas").unwrap()
         );
         assert_eq!(

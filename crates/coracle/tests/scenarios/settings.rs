@@ -44,7 +44,7 @@ fn a_cluster_starts_with_a_placed_ca_and_no_default_route(server: &Machine) {
     assert_holds(&server.log(), &["fetching kubernetes-server 1.34.3 from conda-forge", "fetching containerd"]);
     let listed =
         server.sh("env -u CORACLE_COMPONENTS_DIR coracle components list | awk '$4 != \"ready\" { print $1, $4 }'");
-    assert_eq!(listed, "COMPONENT STATE\nhelm missing\ntraefik missing\netcd missing");
+    assert_eq!(listed, "COMPONENT STATE\netcd missing\nhelm missing\ntraefik missing");
     server.apply(&(workloads::web("web", "") + &workloads::toolbox("client", "")));
     server.until(&fetch("client", "http://web.default.svc.edge.test"), "web");
 }
