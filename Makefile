@@ -5,6 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO) --preserve-env"')
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 TEST := cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
+OF_RELEASE := CORACLE_UNDER_TEST=$(abspath $(TARGET))/release/coracle
 CRATE_TESTS := $(filter-out scenarios,$(notdir $(patsubst %/main.rs,%,$(wildcard crates/*/tests/*/main.rs))))
 
 # Takes only idle time. Where the kernel shares the CPU out by session, nice alone does not do that.
@@ -13,7 +14,7 @@ IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev
 # cargo must not try to share the jobs of make.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build run test build-scenarios test-clusters test-crates-and-lint bench lint lint-text clippy test-tools
+.PHONY: build run test build-scenarios test-clusters test-crates-and-lint test-cgroup2 bench lint lint-text clippy test-tools
 
 build:
 	cargo build --locked --release --package coracle
@@ -44,8 +45,13 @@ test-crates-and-lint: lint-text
 	$(TEST) --doc
 	$(IN_IDLE_TIME) $(MAKE) clippy
 
-bench: test-tools
-	cargo bench --locked --package coracle --bench cluster $(AS_ROOT) -- $(ARGS)
+bench: build test-tools
+	$(OF_RELEASE) $(TEST) --bench cluster -- $(ARGS)
+
+# For a host with cgroup v1. The emulated machine is some twenty times slower.
+test-cgroup2: build build-scenarios test-tools
+	$(OF_RELEASE) CORACLE_TEST_PATIENCE=900 scripts/on-cgroup2.sh \
+		$$($(TEST) --test scenarios --no-run 2>&1 | sed -n 's/.*Executable .*(\(.*\))/\1/p') --ignored --nocapture cgroup_v2
 
 lint: test-tools lint-text clippy
 

@@ -76,7 +76,9 @@ impl Document {
             };
             let text = text(&format!("/{}", field.replace('.', "/"))).filter(is_plain);
             let text = text.filter(|text| text.matches('/').count() <= usize::from(field == "apiVersion"));
-            text.ok_or_else(|| invalid(format!("this object has no valid {field}; give it one, as text without spaces")))
+            text.ok_or_else(|| {
+                invalid(format!("this object has no valid {field}; give it one, as text without spaces"))
+            })
         };
         let has_namespace = !body["metadata"]["namespace"].is_null() && body["metadata"]["namespace"] != "";
         let reference = Reference {

@@ -58,7 +58,7 @@ impl Keeper {
         }
         let members = self.measure().await?;
         if is_full {
-            return self.clear_alarms(&members, header.revision).await;
+            return self.clear_alarms(&members, status.leader, header.revision).await;
         }
         match plan::defragmentation(&members, status.leader) {
             Some(member) => self.defragment(member).await,
@@ -82,8 +82,14 @@ impl Keeper {
     }
 
     /// The alarm of a member that is away is cleared too. If it is still full when it returns, it raises another.
-    async fn clear_alarms(&mut self, members: &[(Member, Option<Space>)], revision: i64) -> Result<(), Fault> {
-        if self.last_cleared.is_some_and(|last| last.elapsed() < ALARM_PATIENCE) {
+    async fn clear_alarms(
+        &mut self,
+        members: &[(Member, Option<Space>)],
+        leader: u64,
+        revision: i64,
+    ) -> Result<(), Fault> {
+        let can_free_more = plan::defragmentation(members, leader).is_some();
+        if !can_free_more && self.last_cleared.is_some_and(|last| last.elapsed() < ALARM_PATIENCE) {
             return Err(Fault::new(
                 "it is full again, and refuses writes. Remedy: delete objects, or give each server a larger \
                  --etcd-arg quota-backend-bytes",

@@ -19,15 +19,18 @@ pub struct Cluster {
     agent: Machine,
     /// Joins and leaves under several names.
     spare: Machine,
+    /// Joins, and then never reaches a server again.
+    island: Machine,
 }
 
 #[test]
 fn agents_join_with_one_command_and_only_as_themselves() {
     let site = Site::new();
-    let [server, agent, spare] =
-        [("server", 1), ("agent", 2), ("spare", 3)].map(|(name, number)| site.node(HostSpec::new(name, number)));
-    steps!(&Cluster { server, agent, spare } =>
+    let [server, agent, spare, island] = [("server", 1), ("agent", 2), ("spare", 3), ("island", 4)]
+        .map(|(name, number)| site.node(HostSpec::new(name, number)));
+    steps!(&Cluster { server, agent, spare, island } =>
         an_agent_with_no_way_out_joins_with_the_servers_components,
+        an_agent_is_cut_off_and_boots_again,
         the_nodes_have_addresses_identities_and_roles,
         pods_reach_pods_and_services_on_other_nodes,
         only_nodes_can_send_into_the_overlay,
@@ -42,6 +45,7 @@ fn agents_join_with_one_command_and_only_as_themselves() {
         the_server_token_works_on_an_agent_and_can_be_rotated,
         a_node_whose_address_changed_comes_back,
         an_agent_boots_without_a_server_and_joins_when_one_returns,
+        the_agent_that_is_cut_off_runs_its_static_pod,
     );
 }
 
@@ -61,6 +65,24 @@ fn an_agent_with_no_way_out_joins_with_the_servers_components(Cluster { server, 
         server.apply(&(web(&format!("web-{node}"), &on(node)) + &toolbox(&format!("client-{node}"), &on(node))));
     }
     server.until(&fetch("client-server", "http://web-agent"), "web-agent");
+}
+
+fn an_agent_is_cut_off_and_boots_again(Cluster { server, island, .. }: &Cluster) {
+    island.start(&format!("{} --node-taint far=yes:NoSchedule", join_command(server, "10.200.0.1")));
+    island.until("ls /var/lib/coracle/agent/etc/no-network-policies", "");
+    island.host.cut().unwrap();
+    island.power_cycle();
+    let pod = toolbox("static", "").replace("86400", "54321").replace("---", "");
+    island.write("/var/lib/coracle/agent/pod-manifests/static.yaml", pod);
+    island.launch_again();
+}
+
+/// The kubelet first asks for the API for about a minute.
+fn the_agent_that_is_cut_off_runs_its_static_pod(Cluster { server, island, .. }: &Cluster) {
+    island.until("pgrep --full '^sleep 54321'", "");
+    island.host.mend().unwrap();
+    island.wait_until_ready();
+    server.until("kubectl exec static-island -- echo here", "here");
 }
 
 fn the_nodes_have_addresses_identities_and_roles(Cluster { server, .. }: &Cluster) {
@@ -96,18 +118,15 @@ fn a_node_whose_address_changed_comes_back(Cluster { server, agent, .. }: &Clust
 
 /// The boot also takes the agent back to its first address, which it must report once it can.
 fn an_agent_boots_without_a_server_and_joins_when_one_returns(Cluster { server, agent, .. }: &Cluster) {
-    let pod = toolbox("static", "").replace("86400", "54321").replace("---", "");
-    agent.write("/var/lib/coracle/agent/pod-manifests/static.yaml", pod);
     server.host.power_off().unwrap();
     agent.power_cycle();
     agent.launch_again();
-    agent.until("pgrep --full '^sleep 54321'", "");
-    assert_holds(&agent.log(), &["starting with what is stored"]);
+    agent.wait_for_log("starting with what is stored");
+    agent.until("pgrep --exact kubelet", "");
 
     server.host.boot().unwrap();
     server.start_again();
     agent.wait_until_ready();
     server.until("kubectl get node agent -o wide", "10.200.0.2 ");
     server.until(&fetch("client-agent", "http://web-server"), "web-server");
-    server.until("kubectl exec static-agent -- echo here", "here");
 }

@@ -148,7 +148,7 @@ async fn keep_writing(client: ServerClient, prefix: &str, has_begun: &AtomicBool
                 break;
             }
         }
-        assert!(last.elapsed() < super::PATIENCE, "the API does not come back");
+        assert!(last.elapsed() < *super::PATIENCE, "the API does not come back");
         tokio::time::sleep(WRITE_INTERVAL).await;
     }
     writes

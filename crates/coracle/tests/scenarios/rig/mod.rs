@@ -17,11 +17,16 @@ use coracle_lab::{Host, HostSpec, Lab};
 
 pub use self::machine::Machine;
 
-pub const CORACLE: &str = env!("CARGO_BIN_EXE_coracle");
 /// Where machines see the components, read-only.
 const SHARED_COMPONENTS: &str = "/opt/components";
 /// Far more than any step needs. It only ends a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(180);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("CORACLE_TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
+});
+
+/// The program under test, which may be another build than the tests' own.
+static CORACLE: LazyLock<PathBuf> =
+    LazyLock::new(|| std::env::var_os("CORACLE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_coracle").into()).into());
 
 pub static COMPONENTS_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
     let default = || Path::new(env!("CARGO_TARGET_TMPDIR")).join("components");
@@ -44,13 +49,13 @@ pub struct Site {
 impl Site {
     pub fn new() -> Self {
         let turn = take_turn();
-        Self { hosts: RefCell::default(), lab: Lab::new(Path::new(CORACLE)).unwrap(), _turn: turn }
+        Self { hosts: RefCell::default(), lab: Lab::new(&CORACLE).unwrap(), _turn: turn }
     }
 
     /// A machine with `coracle`, its components and stock `kubectl`, on which nothing has run yet.
     pub fn machine(&self, spec: HostSpec) -> Machine {
         let spec = spec
-            .share(Path::new(CORACLE), Path::new("/usr/local/bin/coracle"))
+            .share(&CORACLE, Path::new("/usr/local/bin/coracle"))
             .share(&PROGRAMS.program(Program::Kubectl), Path::new("/usr/local/bin/kubectl"))
             .share(&COMPONENTS_DIR, Path::new(SHARED_COMPONENTS));
         let host = self.lab.add_host(spec).unwrap();
@@ -128,7 +133,7 @@ pub(crate) use steps;
 /// Polls until `look` succeeds. A failure shows its last answer.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + *PATIENCE;
     loop {
         match look() {
             Ok(found) => return found,
