@@ -7,7 +7,7 @@ fn check(Cluster { server, .. }: &Cluster, machine: &Machine, flags: &str) -> Re
     machine.try_sh(&format!("{} {flags}", join_command(server, "10.200.0.1").replace("agent", "node check")))
 }
 
-pub fn a_name_in_use_is_refused_with_its_remedies(cluster @ Cluster { server, agent, spare }: &Cluster) {
+pub fn a_name_in_use_is_refused_with_its_remedies(cluster @ Cluster { server, agent, spare, .. }: &Cluster) {
     let secret = "kubectl -n kube-system get secret agent.node-password.k3s -o jsonpath";
     assert_eq!(server.sh(&format!("{secret}='{{.type}} {{.immutable}}'")), "k3s.cattle.io/node-password true");
     assert_holds(&server.sh(&format!("{secret}='{{.data.hash}}' | base64 -d")), &["$1:", ":15:8:1:"]);

@@ -110,7 +110,7 @@ pub fn a_node_outlives_its_bootstrap_token(Cluster { server, spare, .. }: &Clust
     server.until(&format!("! {}", as_newcomer(&brief)), "has expired");
 }
 
-pub fn the_server_token_works_on_an_agent_and_can_be_rotated(Cluster { server, agent, spare }: &Cluster) {
+pub fn the_server_token_works_on_an_agent_and_can_be_rotated(Cluster { server, agent, spare, .. }: &Cluster) {
     let old = token(server, "node-token");
     spare.start(&format!("coracle agent --server {URL} --token {old} --with-node-id"));
     assert_holds(&spare.log(), &["this is the server token"]);

@@ -21,7 +21,7 @@ pub fn pods_reach_pods_and_services_on_other_nodes(Cluster { server, agent, .. }
     );
 }
 
-pub fn only_nodes_can_send_into_the_overlay(Cluster { server, agent, spare }: &Cluster) {
+pub fn only_nodes_can_send_into_the_overlay(Cluster { server, agent, spare, .. }: &Cluster) {
     agent.sh("nft 'table ip spy { counter passed {}; chain c { type filter hook input priority 10;
         udp dport 8472 udp length 15 counter name passed; }; }'");
     let send = "bash -c 'echo marker > /dev/udp/10.200.0.2/8472'";
@@ -49,7 +49,7 @@ pub fn the_api_reaches_a_kubelet_that_takes_no_connections(Cluster { server, age
     server.sh(&format!("kill -s TERM -- -{} {}", stalled.pid(), forward.pid()));
 }
 
-pub fn host_ports_come_and_go_with_their_pods(Cluster { server, agent, spare }: &Cluster) {
+pub fn host_ports_come_and_go_with_their_pods(Cluster { server, agent, spare, .. }: &Cluster) {
     // It sends from one port throughout, so its flow is tracked before any pod is there.
     let socket = spare.host.in_network(|| std::net::UdpSocket::bind("10.200.0.3:0").unwrap()).unwrap();
     let send = || socket.send_to(b"datagram\n", "10.200.0.2:5300").unwrap();
