@@ -30,7 +30,7 @@ fn losing_any_one_server_disturbs_no_node() {
             wait_until_unlisted(&cluster, victim, witness);
             while struck.elapsed() < WATCH_TIME {
                 assert_eq!(undisturbed(witness, victim), before, "{fault:?}");
-                std::thread::sleep(Duration::from_secs(3));
+                std::thread::sleep(WATCH_TIME.saturating_sub(struck.elapsed()).min(Duration::from_secs(3)));
             }
         });
         println!(

@@ -28,7 +28,18 @@ pub(super) enum BackendError {
     #[error("kube-apiserver cannot be reached")]
     Unreachable(#[from] io::Error),
     #[error("kube-apiserver did not answer")]
-    Unanswered(#[from] hyper::Error),
+    Unanswered(#[source] hyper::Error),
+}
+
+impl From<hyper::Error> for BackendError {
+    /// After one request's 401 the apiserver takes leave, and says which of the others it has not begun.
+    fn from(error: hyper::Error) -> Self {
+        let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+        if cause.is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR)) {
+            return Self::Unreachable(io::Error::other(error));
+        }
+        Self::Unanswered(error)
+    }
 }
 
 /// A connection that is made on first use, and made again when the apiserver closes it or our certificate changes.
@@ -99,4 +110,38 @@ async fn dial(apiserver: SocketAddr, config: &Arc<ClientConfig>) -> io::Result<T
         TlsConnector::from(config.clone()).connect(apiserver.ip().into(), stream).await
     };
     Ok(TokioIo::new(tokio::time::timeout(DIAL_TIMEOUT, connect).await??))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// The peer reads the request, says that it has begun the streams up to `last`, and hangs up.
+    async fn after_goaway(last: u8) -> BackendError {
+        let (near, mut far) = tokio::io::duplex(4096);
+        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
+        tokio::spawn(connection);
+        let peer = async move {
+            far.read_exact(&mut [0; 24]).await.unwrap();
+            let mut head = [0; 9];
+            while head[3] != 1 {
+                far.read_exact(&mut head).await.unwrap();
+                far.read_exact(&mut vec![0; head[2].into()]).await.unwrap();
+            }
+            let (settings, goaway) = ([0, 0, 0, 4, 0, 0, 0, 0, 0], [0, 0, 8, 7, 0, 0, 0, 0, 0]);
+            far.write_all(&[&settings[..], &goaway, &[0, 0, 0, last, 0, 0, 0, 0]].concat()).await.unwrap();
+            far.shutdown().await.unwrap();
+            far
+        };
+        let request = Request::get("https://apiserver/").body(String::new()).unwrap();
+        tokio::join!(sender.send_request(request), peer).0.unwrap_err().into()
+    }
+
+    #[tokio::test]
+    async fn only_a_request_that_was_not_begun_is_safe_to_repeat() {
+        assert!(matches!(after_goaway(0).await, BackendError::Unreachable(_)));
+        assert!(matches!(after_goaway(1).await, BackendError::Unanswered(_)));
+    }
 }

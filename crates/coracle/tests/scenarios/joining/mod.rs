@@ -30,9 +30,9 @@ fn agents_join_with_one_command_and_only_as_themselves() {
         .map(|(name, number)| site.node(HostSpec::new(name, number)));
     steps!(&Cluster { server, agent, spare, island } =>
         an_agent_with_no_way_out_joins_with_the_servers_components,
-        an_agent_is_cut_off_and_boots_again,
         the_nodes_have_addresses_identities_and_roles,
         pods_reach_pods_and_services_on_other_nodes,
+        an_agent_is_cut_off_and_boots_again,
         only_nodes_can_send_into_the_overlay,
         the_api_reaches_a_kubelet_that_takes_no_connections,
         host_ports_come_and_go_with_their_pods,
