@@ -71,7 +71,8 @@ pub fn identity_cannot_be_forged(server: &Machine) {
         let scheduler = whoami(&format!("{protocol} --cert client-scheduler.crt --key client-scheduler.key"), 6443);
         assert!(scheduler.contains("system:kube-scheduler") && !scheduler.contains("system:masters"), "{scheduler}");
     }
-    assert_holds(&whoami("", 6444), &["Unauthorized"]);
+    // Over HTTP/2 the apiserver follows a 401 with a GOAWAY, which curl may take for a cut-off body.
+    assert_holds(&whoami("--http1.1", 6444), &["Unauthorized"]);
     assert_holds(&whoami("--cert client-auth-proxy.crt --key client-auth-proxy.key", 6443), &["Unauthorized"]);
 
     server.sh(

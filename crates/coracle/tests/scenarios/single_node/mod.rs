@@ -46,9 +46,10 @@ fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
 #[ignore = "needs cgroup v2, which `make test-cgroup2` emulates"]
 fn a_cluster_runs_on_cgroup_v2() {
     let site = Site::new();
-    let server = site.node(HostSpec::new("edge", 1));
+    let server = site.machine(HostSpec::new("edge", 1));
     assert_eq!(server.sh("stat -f -c %T /sys/fs/cgroup"), "cgroup2fs");
     let untouched = traces(&server);
+    workloads::place_image(&server);
     server.start("coracle server");
     let limited = "name: web\n        resources: {limits: {memory: 64Mi, cpu: 500m}}\n        image:";
     server.apply(&workloads::web("web", "").replace("name: web\n        image:", limited));
