@@ -59,7 +59,8 @@ busybox depmod -b start "$(basename start/lib/modules/*)"
 (cd start && find . | busybox cpio -o -H newc) > initrd
 mkfs.ext4 -q disk 20G
 
-qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp "$(nproc)" -m 8G -nic none -no-reboot \
+# With a second emulated CPU the kernel now and then hangs as it boots.
+timeout --foreground 30m qemu-system-x86_64 -accel tcg -cpu Westmere -smp 1 -m 8G -nic none -no-reboot \
     -display none -serial stdio -kernel boot/vmlinuz-* -initrd initrd \
     -append 'console=ttyS0 quiet panic=-1 mitigations=off cgroup_no_v1=all' -drive file=disk,format=raw,if=virtio,cache=unsafe \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap < /dev/null | tee console
