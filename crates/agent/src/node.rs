@@ -10,6 +10,7 @@ use coracle_components::{Installed, Program};
 use coracle_config::{PodBackend, Settings};
 use coracle_host::cgroups::Cgroups;
 use coracle_host::kernel::Sysctls;
+use coracle_host::status::{Report, Severity, Witness};
 use coracle_host::supervisor::{ChildSpec, Supervisor};
 use coracle_host::tasks::{Tasks, reconcile, wait_for};
 use coracle_network::{Enforcer, PodNetwork, Uplink};
@@ -158,6 +159,7 @@ impl Node {
         }
         wait_for("the node to be Ready", || async { registration::own(&nodes, name)?.not_ready.map_or(Ok(()), Err) })
             .await;
+        tasks.keep(Witness::new("the node", (nodes, name.clone()), report_readiness));
         Ok(())
     }
 
@@ -209,4 +211,12 @@ impl Node {
             .await;
         });
     }
+}
+
+async fn report_readiness((nodes, name): (Nodes, String)) -> Report {
+    let Some(cause) = registration::own(&nodes, &name).map_or_else(Some, |own| own.not_ready) else {
+        return Report::default();
+    };
+    let remedy = format!("see `kubectl describe node {name}`, and kubelet.log");
+    Report::of_problem(Severity::Failing, &format!("the Node is not Ready: {cause}"), &remedy)
 }

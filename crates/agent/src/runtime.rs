@@ -1,6 +1,5 @@
 //! The node's container runtime, and the network plugins that it runs.
 
-use std::path::Path;
 use std::time::Duration;
 
 use coracle_config::{Engine, PodBackend, RUNTIMES, Settings, runtime_label};
@@ -38,7 +37,7 @@ impl Node {
             own.link_plugin(name, &self.programs.cni_plugin(name))?;
         }
         // A copy, since the program may be moved or replaced while it runs.
-        fs::copy_atomic(Path::new("/proc/self/exe"), &own.bin_dir.join(cni::PLUGIN_NAME), fs::PUBLIC_DIR)?;
+        coracle_components::copy_own_program(&own.bin_dir.join(cni::PLUGIN_NAME), fs::PUBLIC_DIR)?;
         if used.bin_dir != own.bin_dir && self.settings.cluster.flannel_backend != PodBackend::None {
             lend_plugins(&own, used)?;
         }

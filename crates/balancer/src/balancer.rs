@@ -54,6 +54,8 @@ struct Table {
 pub(crate) struct Slot {
     /// As last logged.
     pub(crate) state: State,
+    /// Why it last came to fail.
+    pub(crate) cause: Option<String>,
     /// Cancelled, and then replaced, to close the connections and dials that hold it.
     pub(crate) vacate: CancellationToken,
     /// Each open connection holds a weak reference.
@@ -66,6 +68,7 @@ impl Default for Slot {
     fn default() -> Self {
         Self {
             state: State::Unchecked,
+            cause: None,
             vacate: CancellationToken::new(),
             connections: Arc::default(),
             unreachable: false,
@@ -192,6 +195,7 @@ impl Balancer {
 
     /// Keeps one task per backend, so that a frozen backend delays no other's check.
     async fn check_all(&self) {
+        let _witness = coracle_host::status::Witness::new("a balancer", self.clone(), crate::status::report);
         let (mut listed, mut tasks) = (self.backends(), JoinSet::new());
         let mut checked = BTreeMap::<Backend, AbortHandle>::new();
         loop {
@@ -242,7 +246,9 @@ impl Table {
                 Some(cause) => tracing::warn!("{name}: server {backend} is {}: {cause}", state.describe()),
                 None => tracing::info!("{name}: server {backend} is {}", state.describe()),
             }
-            slot.state = state;
+            if state != slot.state {
+                (slot.state, slot.cause) = (state, cause.map(str::to_owned));
+            }
             if self.pool.should_vacate(backend) {
                 std::mem::take(&mut slot.vacate).cancel();
             }

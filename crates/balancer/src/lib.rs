@@ -13,6 +13,7 @@ mod metrics;
 mod pool;
 mod proxy;
 mod state_file;
+mod status;
 
 pub use backend::{Backend, InvalidBackend};
 pub use balancer::Balancer;

@@ -129,7 +129,28 @@ impl<'a> Sandbox<'a> {
         Ok(archives)
     }
 
-    async fn run(&self, action: &'static str, arguments: impl IntoIterator<Item = &str>) -> Result<(), Problem> {
+    /// What the archive's signed index says of a recipe's packages now, in its order.
+    pub(crate) async fn current_pins(&self, recipe: &Recipe) -> Result<Vec<Pin>, Problem> {
+        let pins = || recipe.archives.iter().map(|(pin, _)| pin);
+        let architecture = pins().find_map(|pin| pin.path.strip_suffix(".deb")?.rsplit('_').next()).unwrap_or_default();
+        let architecture = format!("-oAPT::Architecture={architecture}");
+        self.run("update", ["-oAPT::Update::Error-Mode=any", &architecture]).await?;
+        let packages = pins().map(|pin| package_and_version(pin.file_name()).0);
+        let listing = self.run("download", ["--print-uris", &architecture].into_iter().chain(packages)).await?;
+        let current = |pin: &Pin, line: &str| {
+            let [_uri, name, size, digest] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let ((package, version), ending) = (package_and_version(name), name.rsplit('_').next()?);
+            let (path, sha256) =
+                (pin.path_of(&format!("{package}_{version}_{ending}")), digest.strip_prefix("SHA256:")?);
+            let is_meant = package == package_and_version(pin.file_name()).0;
+            is_meant.then(|| Pin { path, size: size.parse().ok(), sha256: sha256.to_owned() })
+        };
+        let unlisted = |pin: &Pin| Problem::Apt { action: "download", message: format!("it lists no {}", pin.path) };
+        pins().map(|pin| listing.lines().find_map(|line| current(pin, line)).ok_or_else(|| unlisted(pin))).collect()
+    }
+
+    /// Returns what apt has printed.
+    async fn run(&self, action: &'static str, arguments: impl IntoIterator<Item = &str>) -> Result<String, Problem> {
         let failed = |message: &str| Problem::Apt { action, message: message.to_owned() };
         let mut command = apt_command(self.machine, "apt-get").ok_or_else(|| failed("it is not installed"))?;
         command.arg("-qq").arg("-c").arg(self.dir.join("apt.conf"));
@@ -147,7 +168,7 @@ impl<'a> Sandbox<'a> {
         let output = tokio::time::timeout(TIME_LIMIT, output).await.map_err(|_| failed("it ran for an hour"))?;
         let output = output.at("run", "apt-get")?;
         if output.status.success() {
-            return Ok(());
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         let complaints = String::from_utf8_lossy(&output.stderr);
         let error = complaints.lines().find_map(|line| line.strip_prefix("E: "));

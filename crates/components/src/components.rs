@@ -37,7 +37,7 @@ pub struct Status {
     pub component: Component,
     /// The version in use, or else the one that would be fetched.
     pub version: String,
-    /// `conda-forge`, `debian`, `release`, `apt`, `host` or `none`.
+    /// `conda-forge`, `debian`, `release`, `apt`, `built-in`, `host` or `none`.
     pub source: String,
     /// Whether it can be used.
     pub state: State,
@@ -97,6 +97,11 @@ impl Components {
         Self { dir: std::path::absolute(&dir).unwrap_or(dir), lock, machine: Arc::new(machine), relay: None }
     }
 
+    /// Goes by the text of another lock file.
+    pub fn pinned_by(self, lock: &str) -> Result<Self, toml::de::Error> {
+        Ok(Self { lock: Arc::new(Lock::parse(lock)?), ..self })
+    }
+
     /// Makes components ready to run, fetching in parallel those that are missing or damaged.
     ///
     /// When nothing is missing it writes nothing, takes no lock and uses no network. It is safe to cancel, and to
@@ -119,11 +124,11 @@ impl Components {
         let status = |component| {
             let (version, source, state) = match self.plan(component, HostPrograms::Allowed) {
                 Plan::Use { version, source, .. } => (version.to_string(), source, State::Ready),
-                Plan::Fetch(Fetch { recipe, route, .. }) => {
-                    let is_there = Folder::new(&self.dir, &recipe).path.exists();
+                Plan::Fetch(fetch) => {
+                    let is_there = Folder::new(&self.dir, &fetch.recipe).path.exists();
                     (
-                        recipe.version.to_string(),
-                        route.label().to_owned(),
+                        fetch.recipe.version.to_string(),
+                        fetch.label().to_owned(),
                         if is_there { State::Damaged } else { State::Missing },
                     )
                 }
@@ -160,6 +165,9 @@ impl Components {
         };
         let route = own_way.as_ref().ok().map(|fetch| fetch.route);
         let fetched = async {
+            if own_way.as_ref().is_ok_and(|fetch| fetch.bundle().is_some()) {
+                return own_way?.run(&self.dir, &self.machine).await;
+            }
             match (self.through_relay(component, route).await?, own_way) {
                 (Some(folder), _) => Ok(folder),
                 (None, fetch) => fetch?.run(&self.dir, &self.machine).await,
@@ -212,6 +220,9 @@ impl Components {
                 };
             }
         }
+        if let Some(fetch) = recipes.iter().find_map(|recipe| Fetch::bundled(recipe, &self.machine)) {
+            return Plan::Fetch(fetch);
+        }
         if recipes.is_empty() {
             return on_host().map_or(Plan::Impossible(Problem::NoPins(self.machine.architecture)), Plan::from);
         }
@@ -223,7 +234,7 @@ impl Components {
         }
     }
 
-    fn plan_fetch(&self, recipes: Vec<Recipe>) -> Option<Fetch> {
+    pub(crate) fn plan_fetch(&self, recipes: Vec<Recipe>) -> Option<Fetch> {
         let offered: Vec<_> = recipes.iter().map(|recipe| recipe.source).collect();
         let (is_debian, debian_mirrors) = self.debian(offered.contains(&Source::Debian));
         let abilities = Abilities {
@@ -237,7 +248,7 @@ impl Components {
             Route::Pinned(_) => recipe.version.and_later_patches(),
             Route::Distribution => self.lock.host_range(recipe.component)?,
         };
-        Some(Fetch { recipe, route, debian_mirrors, wanted, relay: None })
+        Some(Fetch { recipe, route, debian_mirrors, wanted, shortcut: None })
     }
 
     /// Whether the host is Debian, and its mirrors. Asking apt for those takes a moment.

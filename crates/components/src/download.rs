@@ -79,10 +79,7 @@ impl Downloader {
             return Ok(archive);
         }
         let path = if self.asks_by_digest { format!("{}/{}", pin.sha256, pin.file_name()) } else { pin.path.clone() };
-        let url = Url::parse(&format!("{}/{path}", mirror.trim_end_matches('/'))).ok();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(Problem::BadMirror)?;
-        create_dir(&self.dir, PUBLIC_DIR)?;
-        let partial = self.dir.join(format!("{}.partial", pin.sha256));
+        let (url, partial) = (url_of(mirror, &path)?, self.partial(pin)?);
         // A power cut can leave rubbish in a partial file, which is not the mirror's fault.
         let mut is_inherited = size_of(&partial) > 0;
         loop {
@@ -100,6 +97,23 @@ impl Downloader {
                 result => return result.inspect(|archive| progress.complete_archive(size_of(&archive.path))),
             }
         }
+    }
+
+    /// Where an archive grows.
+    pub(crate) fn partial(&self, pin: &Pin) -> Result<PathBuf, FileError> {
+        create_dir(&self.dir, PUBLIC_DIR).map(|()| self.dir.join(format!("{}.partial", pin.sha256)))
+    }
+
+    /// A file whose digest is not known yet, for pinning it.
+    pub(crate) async fn unpinned(&self, mirror: &str, path: &str) -> Result<Vec<u8>, Problem> {
+        let pin = Pin { path: path.to_owned(), size: None, sha256: format!("unpinned-{}", std::process::id()) };
+        let (partial, mut progress) =
+            (self.partial(&pin)?, Progress::titled(pin.file_name().to_owned(), 0, "its source"));
+        remove_file(&partial)?;
+        let transferred = self.transfer_with_retries(&url_of(mirror, path)?, &pin, &partial, &mut progress).await;
+        let content = transferred.and_then(|()| Ok(fs::read(&partial).at("read", &partial)?));
+        remove_file(&partial)?;
+        content
     }
 
     /// Moves a file among the kept archives. Without a pinned digest, the caller has verified it some other way.
@@ -196,6 +210,11 @@ impl Downloader {
             .map_err(Problem::Client)?;
         Ok(self.client.get_or_init(|| client))
     }
+}
+
+fn url_of(mirror: &str, path: &str) -> Result<Url, Problem> {
+    let url = Url::parse(&format!("{}/{path}", mirror.trim_end_matches('/'))).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(Problem::BadMirror)
 }
 
 fn is_passing(problem: &Problem) -> bool {

@@ -39,6 +39,8 @@ pub(crate) enum Problem {
     WrongDigest { name: String, pinned: String, actual: String },
     #[error("{name} is larger than {limit} bytes, and was discarded; check the mirror and proxy")]
     TooLarge { name: String, limit: u64 },
+    #[error("this executable's copy of {0} is damaged. Remedy: copy or download the executable again")]
+    DamagedExecutable(String),
     #[error("apt-get {action} failed: {message}")]
     Apt { action: &'static str, message: String },
     #[error("the mirror now has {offered}, which is not of the pinned series; upgrade Coracle")]
@@ -63,6 +65,6 @@ pub(crate) enum Transfer {
 impl Problem {
     /// Whether bytes arrived that are not the pinned ones. No other source may paper over that.
     pub(crate) fn is_tampering(&self) -> bool {
-        matches!(self, Self::WrongDigest { .. } | Self::TooLarge { .. })
+        matches!(self, Self::WrongDigest { .. } | Self::TooLarge { .. } | Self::DamagedExecutable(_))
     }
 }

@@ -1,13 +1,16 @@
 //! Turning one recipe into a folder: lock, download, unpack, try out, publish.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_host::error_chain;
 use coracle_host::fs::{FileError, PUBLIC_DIR, PathContext, create_dir};
 use tokio::sync::Semaphore;
 
+use crate::bundle::Bundle;
 use crate::download::{Archive, Downloader};
 use crate::error::Problem;
 use crate::folder::{Folder, remove_tree};
@@ -16,9 +19,8 @@ use crate::machine::Machine;
 use crate::progress::Progress;
 use crate::route::Route;
 use crate::version::Range;
-use crate::{Relay, apt, conda, launcher, memory, probe, unpack};
+use crate::{Relay, apt, launcher, memory, probe, unpack};
 
-const RELEASE_PAGES: &str = "https://github.com";
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Bounds memory: a decompressor holds a window of up to 128 MiB.
@@ -32,10 +34,36 @@ pub(crate) struct Fetch {
     /// What the programs must report.
     pub(crate) wanted: Range,
     /// Where to get the archives, in place of the route's own mirror.
-    pub(crate) relay: Option<Relay>,
+    pub(crate) shortcut: Option<Shortcut>,
+}
+
+pub(crate) enum Shortcut {
+    Relay(Relay),
+    Bundle(Arc<Bundle>),
 }
 
 impl Fetch {
+    /// For a recipe's very pins.
+    pub(crate) fn pinned(recipe: Recipe, shortcut: Option<Shortcut>) -> Self {
+        let (route, wanted) = (Route::Pinned(recipe.source), recipe.version.and_later_patches());
+        Self { recipe, route, debian_mirrors: Vec::new(), wanted, shortcut }
+    }
+
+    /// `None` unless the executable carries the recipe's archives.
+    pub(crate) fn bundled(recipe: &Recipe, machine: &Machine) -> Option<Self> {
+        let bundle = machine.bundle.clone().filter(|bundle| bundle.has(recipe))?;
+        Some(Self::pinned(recipe.clone(), Some(Shortcut::Bundle(bundle))))
+    }
+
+    pub(crate) fn bundle(&self) -> Option<&Arc<Bundle>> {
+        if let Some(Shortcut::Bundle(bundle)) = &self.shortcut { Some(bundle) } else { None }
+    }
+
+    /// Where the archives are from.
+    pub(crate) fn label(&self) -> &'static str {
+        if self.bundle().is_some() { "built-in" } else { self.route.label() }
+    }
+
     /// Returns the component's folder. If cancelled, it leaves at most a partial download, which the next run continues.
     pub(crate) async fn run(self, root: &Path, machine: &Machine) -> Result<PathBuf, Problem> {
         let folder = Folder::new(root, &self.recipe);
@@ -43,13 +71,18 @@ impl Fetch {
         if folder.receipt().is_some() {
             return Ok(folder.path);
         }
-        let mut progress =
-            Progress::start(&self.recipe, if self.relay.is_some() { "the server" } else { self.route.label() });
+        let source = match self.shortcut {
+            Some(Shortcut::Relay(_)) => "the server",
+            Some(Shortcut::Bundle(_)) => "this executable",
+            None => self.label(),
+        };
+        let mut progress = Progress::start(&self.recipe, source);
         if folder.path.exists() {
             progress.warn(&format!("{} is damaged, and will be replaced", folder.path.display()));
         }
         remove_tree(&apt::Sandbox::dir(root, &self.recipe))?;
-        let archives = self.gather(root, machine, &mut progress).await?;
+        let archives =
+            if self.bundle().is_some() { Vec::new() } else { self.gather(root, machine, &mut progress).await? };
         progress.stage("unpacking");
         let permit = UNPACKERS.acquire().await;
         blocking(move || {
@@ -78,14 +111,14 @@ impl Fetch {
         }
         let _lock = self.lock(root).await?;
         self.recipe.archives.retain(|(pin, _)| pin.sha256 == sha256);
-        self.gather(root, machine, &mut Progress::start(&self.recipe, self.route.label())).await?;
+        self.gather(root, machine, &mut Progress::start(&self.recipe, self.label())).await?;
         // apt may have brought a later build instead.
         path.metadata().at("find", &path)?;
         Ok(path)
     }
 
     /// Waits until no other process or task is fetching this component. The kernel unlocks when the holder dies.
-    async fn lock(&self, root: &Path) -> Result<File, FileError> {
+    pub(crate) async fn lock(&self, root: &Path) -> Result<File, FileError> {
         create_dir(root, PUBLIC_DIR)?;
         let path = root.join(format!(".{}.lock", self.recipe.component));
         let file = File::options().create(true).append(true).open(&path).at("write to", root)?;
@@ -102,17 +135,26 @@ impl Fetch {
         }
     }
 
-    async fn gather(&self, root: &Path, machine: &Machine, progress: &mut Progress) -> Result<Vec<Archive>, Problem> {
+    pub(crate) async fn gather(
+        &self,
+        root: &Path,
+        machine: &Machine,
+        progress: &mut Progress,
+    ) -> Result<Vec<Archive>, Problem> {
         let downloader = Downloader::new(root, machine);
         if let Some(archives) = self.kept(&downloader).await {
             return Ok(archives);
         }
-        if let Some(relay) = &self.relay {
-            return self.download(&relay.url, &downloader.by_digest(relay.client.clone()), progress).await;
+        match &self.shortcut {
+            Some(Shortcut::Relay(relay)) => {
+                return self.download(&relay.url, &downloader.by_digest(relay.client.clone()), progress).await;
+            }
+            Some(Shortcut::Bundle(bundle)) => return self.extract(bundle, &downloader).await,
+            None => {}
         }
         let mirror = match self.route {
-            Route::Pinned(Source::Conda) => machine.conda_mirror.clone().unwrap_or_else(conda::channel_url),
-            Route::Pinned(Source::Release) => machine.release_mirror.as_deref().unwrap_or(RELEASE_PAGES).to_owned(),
+            Route::Pinned(Source::Conda) => machine.conda(),
+            Route::Pinned(Source::Release) => machine.releases(),
             Route::Pinned(Source::Debian) => return self.gather_debian(root, machine, &downloader, progress).await,
             Route::Distribution => {
                 progress.stage("asking apt");
@@ -128,6 +170,17 @@ impl Fetch {
             archives.push(downloader.kept(pin).await?);
         }
         Some(archives)
+    }
+
+    async fn extract(&self, bundle: &Arc<Bundle>, downloader: &Downloader) -> Result<Vec<Archive>, Problem> {
+        let mut archives = Vec::new();
+        for (pin, _) in &self.recipe.archives {
+            let partial = downloader.partial(pin)?;
+            let (bundle, sha256, to) = (bundle.clone(), pin.sha256.clone(), partial.clone());
+            blocking(move || bundle.extract(&sha256, &to)).await?;
+            archives.push(downloader.admit(&partial, pin.file_name(), Some(&pin.sha256)).await?);
+        }
+        Ok(archives)
     }
 
     async fn download(
@@ -180,8 +233,16 @@ impl Fetch {
     fn install(&self, folder: &Folder, archives: &[Archive]) -> Result<(), Problem> {
         memory::return_large_blocks_when_freed();
         folder.begin()?;
-        for (archive, (_, files)) in archives.iter().zip(&self.recipe.archives) {
-            unpack::unpack(&archive.path, &archive.name, files, &folder.staging)?;
+        let mut digests = BTreeMap::new();
+        for (index, (pin, files)) in self.recipe.archives.iter().enumerate() {
+            if let Some(bundle) = self.bundle() {
+                bundle.unpack(pin, files, &folder.staging)?;
+                digests.insert(pin.file_name().to_owned(), pin.sha256.clone());
+            } else {
+                let Archive { name, sha256, path } = &archives[index];
+                unpack::unpack(path, name, files, &folder.staging)?;
+                digests.insert(name.clone(), sha256.clone());
+            }
         }
         let bin = folder.staging.join("bin");
         if let Some((path, script)) = launcher::script(&self.recipe) {
@@ -196,8 +257,7 @@ impl Fetch {
             Some(&program) => probe::check(&bin, program, self.wanted)?,
             None => self.recipe.version,
         };
-        let digests = archives.iter().map(|archive| (archive.name.clone(), archive.sha256.clone())).collect();
-        Ok(folder.publish(version, self.route.label(), digests)?)
+        Ok(folder.publish(version, self.label(), digests)?)
     }
 }
 

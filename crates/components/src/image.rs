@@ -45,6 +45,7 @@ pub struct Image {
     command: Vec<String>,
     environment: BTreeMap<String, String>,
     user: String,
+    volumes: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +66,7 @@ impl Image {
             command: Vec::new(),
             environment: BTreeMap::new(),
             user: String::new(),
+            volumes: BTreeMap::new(),
         }
     }
 
@@ -110,6 +112,12 @@ impl Image {
     pub fn user(mut self, user: &str) -> Self {
         user.clone_into(&mut self.user);
         self
+    }
+
+    /// Declares a folder that must not be on the container's overlay.
+    pub fn volume(mut self, path: &str) -> Self {
+        self.volumes.insert(path.to_owned(), json!({}));
+        self.dir(path, DIR_MODE)
     }
 
     /// The image as a tar file in the OCI layout, for `ctr images import` and `docker load`.
@@ -165,12 +173,17 @@ impl Image {
     fn config(&self, diff_id: &Value) -> Value {
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         let environment: Vec<_> = self.environment.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        json!({
+        let mut config = json!({
             "architecture": architecture,
             "config": { "Cmd": self.command, "Entrypoint": self.entrypoint, "Env": environment, "User": self.user },
             "os": "linux",
             "rootfs": { "diff_ids": [diff_id], "type": "layers" },
-        })
+        });
+        // Left out if there is none, or the digests of images that nodes already have would change.
+        if !self.volumes.is_empty() {
+            config["config"]["Volumes"] = json!(self.volumes);
+        }
+        config
     }
 
     fn add(mut self, path: &Path, entry: Entry) -> Self {

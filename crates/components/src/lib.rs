@@ -9,6 +9,7 @@
 //! ```
 
 mod apt;
+mod bundle;
 mod catalog;
 mod components;
 mod conda;
@@ -21,11 +22,15 @@ pub mod image;
 mod installed;
 mod launcher;
 mod lock;
+mod lock_text;
 mod machine;
 mod memory;
+mod pack;
+mod pin;
 mod probe;
 mod progress;
 mod relay;
+pub mod release;
 mod route;
 pub mod test_programs;
 #[cfg(test)]
@@ -33,13 +38,17 @@ mod tests;
 mod unpack;
 mod version;
 
+pub use bundle::{check_own_executable, copy_own_program, licences};
 pub use catalog::{Component, Program, UnknownComponent};
 pub use components::{Components, State, Status};
 pub use digest::of_file as sha256_of_file;
 pub use error::Error;
 pub use installed::Installed;
 pub use launcher::LIBRARY_LINKS;
+pub use pack::Licences;
 pub use relay::{Relay, Supply};
 
-/// The pinned version of Kubernetes, without a leading `v`.
-pub const KUBERNETES_VERSION: &str = "1.34.3";
+/// The version of Kubernetes that the source pins, without a leading `v`.
+///
+/// An executable that carries its components may have another, which [`release::Release::own`] tells.
+pub const KUBERNETES_VERSION: &str = env!("KUBERNETES_VERSION");

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde::Deserialize;
 
 use crate::Component;
+use crate::bundle::Bundle;
 use crate::version::{Range, Version};
 
 /// Paths in a component's folder, each with the pattern of its entry in an archive.
@@ -20,8 +21,21 @@ pub(crate) enum Source {
     Release,
 }
 
-#[derive(Debug, Deserialize)]
-pub(crate) struct Lock(BTreeMap<String, Entry>);
+impl Source {
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Conda => "conda",
+            Self::Debian => "debian",
+            Self::Release => "release",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Lock {
+    entries: BTreeMap<String, Entry>,
+    text: String,
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,6 +73,11 @@ impl Pin {
     pub(crate) fn file_name(&self) -> &str {
         self.path.rsplit_once('/').map_or(&self.path, |(_, name)| name)
     }
+
+    /// The path of another file in the same folder.
+    pub(crate) fn path_of(&self, file_name: &str) -> String {
+        format!("{}{file_name}", self.path.strip_suffix(self.file_name()).unwrap_or_default())
+    }
 }
 
 /// How to make a component from one source on one architecture.
@@ -66,6 +85,7 @@ impl Pin {
 pub(crate) struct Recipe {
     pub(crate) component: Component,
     pub(crate) source: Source,
+    pub(crate) architecture: String,
     pub(crate) version: Version,
     /// The Debian release that has the packages.
     pub(crate) suite: String,
@@ -73,9 +93,20 @@ pub(crate) struct Recipe {
 }
 
 impl Lock {
+    pub(crate) fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        Ok(Self { entries: toml::from_str(text)?, text: text.to_owned() })
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The one that came with the executable's own components, or else the source's.
     pub(crate) fn embedded() -> &'static Arc<Self> {
         static LOCK: LazyLock<Arc<Lock>> = LazyLock::new(|| {
-            Arc::new(toml::from_str(include_str!("../components.lock.toml")).expect("the lock file is tested"))
+            let bundled = Bundle::own().and_then(|bundle| bundle.lock().ok());
+            let text = bundled.as_deref().unwrap_or(include_str!("../components.lock.toml"));
+            Arc::new(Lock::parse(text).expect("the lock file is tested, and a bundle's was parsed as it was made"))
         });
         &LOCK
     }
@@ -86,7 +117,7 @@ impl Lock {
 
     /// The versions of the host's own programs that may stand in.
     pub(crate) fn host_range(&self, component: Component) -> Option<Range> {
-        self.0.get(component.name())?.host
+        self.entries.get(component.name())?.host
     }
 
     /// A recipe for each source that has pins for the architecture.
@@ -96,6 +127,7 @@ impl Lock {
             Some(Recipe {
                 component,
                 source,
+                architecture: architecture.to_owned(),
                 version: Version::find_in(&build.version)?,
                 suite: build.suite.clone(),
                 archives: build.archives.iter().map(pinned).collect::<Option<_>>()?,
@@ -112,7 +144,7 @@ impl Lock {
     }
 
     fn builds(&self, component: Component) -> impl Iterator<Item = (&Source, &Build)> {
-        self.0.get(component.name()).into_iter().flat_map(|entry| &entry.sources)
+        self.entries.get(component.name()).into_iter().flat_map(|entry| &entry.sources)
     }
 }
 

@@ -2,11 +2,16 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::bundle::Bundle;
 
 pub(crate) const CONDA_MIRROR: &str = "CORACLE_CONDA_MIRROR";
 pub(crate) const DEBIAN_MIRROR: &str = "CORACLE_DEBIAN_MIRROR";
 pub(crate) const RELEASE_MIRROR: &str = "CORACLE_RELEASE_MIRROR";
+
+const RELEASE_PAGES: &str = "https://github.com";
 
 /// Searched after `PATH`, which lacks the `sbin` folders for most users.
 const STANDARD_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
@@ -18,6 +23,7 @@ pub(crate) struct Machine {
     pub(crate) os_release: Vec<PathBuf>,
     /// Where the host's own programs are looked for.
     pub(crate) path: Vec<PathBuf>,
+    pub(crate) bundle: Option<Arc<Bundle>>,
     pub(crate) conda_mirror: Option<String>,
     pub(crate) debian_mirror: Option<String>,
     pub(crate) release_mirror: Option<String>,
@@ -37,6 +43,7 @@ impl Machine {
             architecture: env::consts::ARCH,
             os_release: vec!["/etc/os-release".into(), "/usr/lib/os-release".into()],
             path: path.chain(STANDARD_PATH.map(PathBuf::from)).collect(),
+            bundle: Bundle::own().cloned(),
             conda_mirror: mirror(CONDA_MIRROR),
             debian_mirror: mirror(DEBIAN_MIRROR),
             release_mirror: mirror(RELEASE_MIRROR),
@@ -45,6 +52,14 @@ impl Machine {
             first_retry_delay: Duration::from_secs(1),
             stall_timeout: Duration::from_secs(30),
         }
+    }
+
+    pub(crate) fn conda(&self) -> String {
+        self.conda_mirror.clone().unwrap_or_else(crate::conda::channel_url)
+    }
+
+    pub(crate) fn releases(&self) -> String {
+        self.release_mirror.as_deref().unwrap_or(RELEASE_PAGES).to_owned()
     }
 
     pub(crate) fn find_program(&self, name: &str) -> Option<PathBuf> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use coracle_host::error_chain;
 
 use crate::error::{Error, Problem};
-use crate::fetch::Fetch;
+use crate::fetch::{Fetch, Shortcut};
 use crate::route::Route;
 use crate::{Component, Components};
 
@@ -37,9 +37,12 @@ impl Components {
         let mut recipes = Component::ALL.into_iter().flat_map(|component| self.lock.all_recipes(component));
         let recipe = recipes.find(|recipe| recipe.archives.iter().any(|(pin, _)| pin.sha256 == sha256))?;
         let component = recipe.component;
-        let (this, route) = (self.clone(), Route::Pinned(recipe.source));
-        let (_, debian_mirrors) = crate::fetch::blocking(move || this.debian(true)).await;
-        let fetch = Fetch { wanted: recipe.version.and_later_patches(), recipe, route, debian_mirrors, relay: None };
+        let this = self.clone();
+        let plan = move || {
+            let download = || Fetch { debian_mirrors: this.debian(true).1, ..Fetch::pinned(recipe.clone(), None) };
+            Fetch::bundled(&recipe, &this.machine).unwrap_or_else(download)
+        };
+        let fetch = crate::fetch::blocking(plan).await;
         let outcome = fetch.keep_archive(&self.dir, &self.machine, sha256).await;
         Some(outcome.map_err(|problem| Error { component, remedy: None, problem: problem.into() }))
     }
@@ -54,8 +57,8 @@ impl Components {
         let mut recipes = self.lock.recipes(component, self.machine.architecture);
         recipes.sort_by_key(|recipe| own.is_none_or(|route| route.source() != recipe.source));
         for recipe in recipes {
-            let (route, wanted) = (Route::Pinned(recipe.source), recipe.version.and_later_patches());
-            let fetch = Fetch { recipe, route, wanted, debian_mirrors: Vec::new(), relay: Some(relay.clone()) };
+            let fetch = Fetch::pinned(recipe, Some(Shortcut::Relay(relay.clone())));
+            let route = fetch.route;
             match fetch.run(&self.dir, &self.machine).await {
                 Ok(folder) => return Ok(Some(folder)),
                 Err(problem) if problem.is_tampering() => return Err(problem),

@@ -42,9 +42,8 @@ impl TestProgram {
 
         let (machine, pin) =
             (Machine::current(), Pin { path: self.archive.into(), size: None, sha256: self.sha256.into() });
-        let mirror = machine.conda_mirror.clone().unwrap_or_else(conda::channel_url);
         let mut progress = Progress::titled(self.name.to_owned(), 0, conda::CHANNEL);
-        let archive = Downloader::new(&root, &machine).get(&mirror, &pin, &mut progress).await?;
+        let archive = Downloader::new(&root, &machine).get(&machine.conda(), &pin, &mut progress).await?;
         blocking(move || {
             let (_lock, staged) = (lock, home.join("staged"));
             if !program.exists() {

@@ -4,7 +4,7 @@
 //! modes are not reproduced.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Component, Path};
 
 use crate::error::Problem;
@@ -14,37 +14,72 @@ const FILE_LIMIT: u64 = 1 << 30;
 
 /// Writes `files` below `folder`. The ending of `name` tells the format.
 pub(crate) fn unpack(archive: &Path, name: &str, files: &Files, folder: &Path) -> Result<(), Problem> {
-    let unpacked = File::open(archive).map(BufReader::new).and_then(|reader| match name.rsplit('.').next() {
-        Some("conda") => from_conda(reader, files, folder),
-        Some("deb") => from_deb(reader, files, folder),
-        _ => from_compressed_tar(reader, name, files, folder),
-    });
+    let unpacked = File::open(archive).and_then(|file| from_reader(BufReader::new(file), name, files, folder));
     unpacked.map_err(|source| Problem::Unpack { name: name.to_owned(), source })
 }
 
-fn from_conda(reader: BufReader<File>, files: &Files, folder: &Path) -> io::Result<()> {
-    let mut zip = zip::ZipArchive::new(reader)?;
-    let payload = zip.file_names().flatten().find(|name| name.starts_with("pkg-"));
-    let payload = payload.ok_or_else(|| io::Error::other("it has no payload"))?.into_owned();
-    from_compressed_tar(zip.by_name(&payload)?, &payload, files, folder)
+pub(crate) fn from_reader(archive: impl Read + Seek, name: &str, files: &Files, folder: &Path) -> io::Result<()> {
+    with_tar(archive, name, "pkg-", |tar| from_tar(tar, files, folder))
 }
 
-fn from_deb(reader: BufReader<File>, files: &Files, folder: &Path) -> io::Result<()> {
-    let mut members = ar::Archive::new(reader);
-    while let Some(member) = members.next_entry().transpose()? {
-        let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
-        if name.starts_with("data.tar") {
-            return from_compressed_tar(member, &name, files, folder);
+/// The path and the text of each licence in an archive.
+pub(crate) fn licences(archive: &Path, name: &str) -> io::Result<Vec<(String, Vec<u8>)>> {
+    const PLACES: [&str; 2] = ["info/licenses/*", "*usr/share/doc/*/copyright"];
+    let mut found = Vec::new();
+    // Some builders put a conda package's licences with its description, and others with its files.
+    for part in ["info-", "pkg-"] {
+        with_tar(BufReader::new(File::open(archive)?), name, part, |tar| {
+            for entry in tar::Archive::new(tar).entries()? {
+                let (mut entry, mut text) = (entry?, Vec::new());
+                let path = entry.path()?.display().to_string();
+                if entry.header().entry_type().is_file() && PLACES.iter().any(|place| matches(place, &path)) {
+                    entry.read_to_end(&mut text)?;
+                    found.push((path, text));
+                }
+            }
+            Ok(())
+        })?;
+        if !found.is_empty() {
+            break;
         }
     }
-    Err(io::Error::other("it has no payload"))
+    Ok(found)
 }
 
-fn from_compressed_tar(reader: impl Read, name: &str, files: &Files, folder: &Path) -> io::Result<()> {
+/// Hands over an archive's tar file. A conda package has two, of which `conda_part` begins the wanted one's name.
+fn with_tar(
+    archive: impl Read + Seek,
+    name: &str,
+    conda_part: &str,
+    read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
+) -> io::Result<()> {
+    let no_payload = || io::Error::other("it has no payload");
     match name.rsplit('.').next() {
-        Some("gz") => from_tar(flate2::read::MultiGzDecoder::new(reader), files, folder),
-        Some("xz") => from_tar(liblzma::read::XzDecoder::new(reader), files, folder),
-        Some("zst") => from_tar(zstd::Decoder::new(reader)?, files, folder),
+        Some("conda") => {
+            let mut zip = zip::ZipArchive::new(archive)?;
+            let part = zip.file_names().flatten().find(|name| name.starts_with(conda_part));
+            let part = part.ok_or_else(no_payload)?.into_owned();
+            decompress(zip.by_name(&part)?, &part, read)
+        }
+        Some("deb") => {
+            let mut members = ar::Archive::new(archive);
+            while let Some(member) = members.next_entry().transpose()? {
+                let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
+                if name.starts_with("data.tar") {
+                    return decompress(member, &name, read);
+                }
+            }
+            Err(no_payload())
+        }
+        _ => decompress(archive, name, read),
+    }
+}
+
+fn decompress(packed: impl Read, name: &str, read: impl FnOnce(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
+    match name.rsplit('.').next() {
+        Some("gz") => read(&mut flate2::read::MultiGzDecoder::new(packed)),
+        Some("xz") => read(&mut liblzma::read::XzDecoder::new(packed)),
+        Some("zst") => read(&mut zstd::Decoder::new(packed)?),
         _ => Err(io::Error::other(format!("{name} is compressed in an unknown way"))),
     }
 }

@@ -10,12 +10,20 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Version([u32; 3]);
 
 impl Version {
+    pub(crate) const fn new(numbers: [u32; 3]) -> Self {
+        Self(numbers)
+    }
+
     /// The first version in a text such as `nftables v1.0.6 (Lester Gooch #5)`.
     pub(crate) fn find_in(text: &str) -> Option<Self> {
         text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
             let mut numbers = word.split('.').map_while(|number| number.parse().ok());
             Some(Self([numbers.next()?, numbers.next()?, numbers.next().unwrap_or(0)]))
         })
+    }
+
+    pub(crate) fn minor(self) -> u32 {
+        self.0[1]
     }
 
     /// This version and the later ones of the same major and minor number.

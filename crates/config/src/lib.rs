@@ -43,4 +43,4 @@ pub use settings::{
     Reset, ServerSettings, ServerUrl, Settings, Taint, is_node_name, parse_duration,
 };
 pub use settings::{Engine, RUNTIMES, RuntimeSettings, registry_host, runtime_label};
-pub use source::command_line::{flags, path_flags, secret_flags};
+pub use source::command_line::{flags, path_flags, secret_flags, secret_variable};

@@ -7,15 +7,17 @@ use crate::error::Origin;
 use crate::flag::{Fallback, Flag, Kind, Role};
 use crate::source::Values;
 use crate::table::FLAGS;
-use crate::text;
+use crate::{Secret, text};
 
+const HIDDEN: &str = "(hidden)";
 /// A longer value pushes only its own row's last column to the right.
 const MAX_COLUMN_WIDTH: usize = 44;
 
-/// The table that `coracle config check` prints. It holds no secret.
+/// The table that `coracle config check` prints. It shows no secret.
 #[derive(Clone, Debug)]
 pub struct Report {
     rows: Vec<Row>,
+    hidden: Vec<Secret>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,9 +29,14 @@ struct Row {
 
 impl Report {
     pub(crate) fn new(values: &Values, role: Role) -> Self {
-        let mut rows = Vec::new();
+        let (mut rows, mut hidden) = (Vec::new(), Vec::new());
         for flag in FLAGS.iter().filter(|flag| flag.is_implemented() && flag.applies_to(role)) {
             let row = |value, origin| Row { key: flag.name, value, origin };
+            let texts = values.get(flag.name).iter().map(|value| &value.text);
+            hidden.extend(texts.filter(|text| shown(flag, text).ends_with(HIDDEN)).map(|text| match flag.kind {
+                Kind::Args => Secret::new(text.split_once('=').map_or(text, |(_, value)| value)),
+                _ => Secret::new(text),
+            }));
             match (values.get(flag.name), flag.fallback) {
                 ([], Fallback::Derived(how)) => rows.push(row(format!("({how})"), Origin::Default)),
                 ([], _) => rows.push(row("(none)".to_owned(), Origin::Default)),
@@ -38,7 +45,12 @@ impl Report {
                 }
             }
         }
-        Self { rows }
+        Self { rows, hidden }
+    }
+
+    /// The values that it hides, so that other text can be cleared of them.
+    pub fn secrets(&self) -> &[Secret] {
+        &self.hidden
     }
 
     /// Where a setting came from: `/etc/coracle/config.yaml:3`, `--token`, `K3S_TOKEN` or `default`.
@@ -58,7 +70,7 @@ impl Report {
 fn shown(flag: &Flag, value: &str) -> String {
     match (flag.kind, Argument::parse(value)) {
         (Kind::Args, Ok(argument)) => argument.to_string(),
-        _ if flag.secret || text::looks_secret(value) => "(hidden)".to_owned(),
+        _ if flag.secret || text::looks_secret(value) => HIDDEN.to_owned(),
         _ => value.to_owned(),
     }
 }

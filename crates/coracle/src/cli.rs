@@ -6,15 +6,17 @@ use std::process::ExitCode;
 use clap::builder::ValueParser;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use clap_complete::Shell;
-use coracle_components::{Component, KUBERNETES_VERSION};
+use coracle_components::Component;
+use coracle_components::release::Release;
 use coracle_config::{Flavor, Loader, Role, flags, path_flags};
+use coracle_host::container;
 
 use crate::commands::tools::Tool;
 use crate::commands::{
-    agent, certificate, check_config, components, config, lab, node, print, reset, rotate_ca, secrets_encrypt, server,
-    snapshot, switch, text_of, token,
+    agent, certificate, check_config, components, config, install, lab, manual, node, print, reset, rotate_ca,
+    secrets_encrypt, server, snapshot, status, text_of, token,
 };
-use crate::process_title;
+use crate::{commands, process_title};
 
 pub fn run(flavor: Flavor, args: &[OsString]) -> anyhow::Result<ExitCode> {
     // Before parsing, so that every word after the tool's name is the tool's, `--` and `--help` included.
@@ -27,6 +29,9 @@ pub fn run(flavor: Flavor, args: &[OsString]) -> anyhow::Result<ExitCode> {
     let loader = || Loader::new(flavor, std::env::vars_os()).with_flags(matches);
     let role = if text_of(matches, "role") == Some("agent") { Role::Agent } else { Role::Server };
     match names[..] {
+        ["server" | "agent"] if container::is_init() => {
+            commands::briefly(async { Ok(container::run_as_init(args).await?.into()) })
+        }
         ["server"] => server::run(&loader()),
         ["agent"] => agent::run(&loader()),
         ["token", "create"] => token::create(&loader(), matches),
@@ -34,7 +39,7 @@ pub fn run(flavor: Flavor, args: &[OsString]) -> anyhow::Result<ExitCode> {
         ["token", "delete"] => token::delete(&loader(), matches),
         ["token", "generate"] => print(coracle_protocol::bootstrap::BootstrapToken::generate()),
         ["token", "rotate"] => token::rotate(&loader(), matches),
-        ["node", "check"] => node::check(&loader()),
+        ["node", "check"] => node::check(&loader(), role),
         ["node", "list"] => node::list(&loader(), matches),
         ["node", "forget"] => node::forget(&loader(), matches),
         ["etcd-snapshot", verb] => snapshot::run(verb, &loader(), matches),
@@ -50,13 +55,15 @@ pub fn run(flavor: Flavor, args: &[OsString]) -> anyhow::Result<ExitCode> {
             components::fetch(&loader(), matches.get_many("component").into_iter().flatten().copied().collect())
         }
         ["components", "list"] => components::list(&loader()),
-        ["reset"] => reset::run(&loader(), matches.get_flag("yes"), matches.get_flag("keep-data")),
+        ["components", "licences"] => components::licences(),
+        ["status"] => status::run(&loader(), matches),
+        ["install"] => install::run(flavor, matches),
+        ["uninstall"] => install::uninstall(flavor, matches),
+        ["reset"] => reset::run(&loader(), matches),
         ["completion"] => {
-            let shell = matches.get_one("shell").copied().unwrap_or(Shell::Bash);
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command(), "coracle", &mut script);
-            print(String::from_utf8_lossy(&script).trim_end())
+            print(manual::completion(matches.get_one("shell").copied().unwrap_or(Shell::Bash)).trim_end())
         }
+        ["manual"] => manual::run(matches),
         _ => unreachable!("clap accepts only the commands above"),
     }
 }
@@ -71,7 +78,7 @@ fn innermost(mut matches: &ArgMatches) -> (Vec<&str>, &ArgMatches) {
     (names, matches)
 }
 
-fn command() -> Command {
+pub fn command() -> Command {
     let group = |name| Command::new(name).subcommand_required(true).arg_required_else_help(true);
     let component = Arg::new("component").num_args(0..).value_parser(ValueParser::new(str::parse::<Component>));
     let role = Arg::new("role")
@@ -81,7 +88,7 @@ fn command() -> Command {
         .help("Which role to judge for");
     group("coracle")
         .about("A lightweight Kubernetes distribution")
-        .version(format!("{} (Kubernetes {KUBERNETES_VERSION})", env!("CARGO_PKG_VERSION")))
+        .version(format!("{} (Kubernetes {})", Release::own().coracle(), Release::own().kubernetes()))
         .subcommand(Command::new("server").about("Run a cluster's control plane, and a node").args(flags(Role::Server)))
         .subcommand(Command::new("agent").about("Run a node, and join it to a cluster").args(flags(Role::Agent)))
         .subcommand(group("token").about("Manage the tokens with which machines join").subcommands(token::commands()))
@@ -123,15 +130,13 @@ fn command() -> Command {
                         .args(path_flags())
                         .arg(component.help("Only these; all by default")),
                 )
-                .subcommand(Command::new("list").about("Show versions, sources and states").args(path_flags())),
+                .subcommand(Command::new("list").about("Show versions, sources and states").args(path_flags()))
+                .subcommand(Command::new("licences").about("Print the licences of all that this executable carries")),
         )
-        .subcommand(
-            Command::new("reset")
-                .about("Stop everything, and undo what Coracle did to this host")
-                .args(path_flags())
-                .arg(switch("yes", "Do not ask for confirmation").short('y'))
-                .arg(switch("keep-data", "Stop Coracle and all pods, and delete no data")),
-        )
+        .subcommand(status::command())
+        .subcommands(install::commands())
+        .subcommand(reset::command())
+        .subcommand(manual::command())
         .subcommand(
             Command::new("completion")
                 .about("Print a shell's completion script")

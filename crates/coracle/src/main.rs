@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         _ if called_as == sandbox::HELPER_NAME => {
             sandbox::enter(&args[1..]).map(|never| match never {}).map_err(Into::into)
         }
+        _ if let Err(damage) = coracle_components::check_own_executable() => Err(damage.into()),
         Some(tool) => tool.run(flavor, &args[1..]),
         None => cli::run(flavor, &args),
     };

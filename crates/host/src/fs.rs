@@ -76,25 +76,32 @@ pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result
 
 /// Like [`write_atomic`], for content that is too large to hold in memory.
 pub fn copy_atomic(source: &Path, path: &Path, mode: u32) -> Result<(), FileError> {
-    if !path.is_symlink() && is_same(source, path).unwrap_or_default() {
-        return Ok(());
-    }
-    replace_with(path, |staged| {
-        fs::copy(source, staged)?;
-        fs::set_permissions(staged, Permissions::from_mode(mode))?;
-        File::open(staged)?.sync_all()
-    })
+    copy_start_atomic(source, u64::MAX, path, mode).map(drop)
 }
 
-fn is_same(left: &Path, right: &Path) -> io::Result<bool> {
+/// The same for at most `length` bytes of the source. Returns whether anything changed.
+pub fn copy_start_atomic(source: &Path, length: u64, path: &Path, mode: u32) -> Result<bool, FileError> {
+    let start = || Ok::<_, io::Error>(File::open(source)?.take(length));
+    if !path.is_symlink() && start().and_then(|start| is_same(start, File::open(path)?)).unwrap_or_default() {
+        return Ok(false);
+    }
+    replace_with(path, |staged| {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE_FILE).open(staged)?;
+        io::copy(&mut start()?, &mut file)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    })?;
+    Ok(true)
+}
+
+fn is_same(mut left: impl Read, mut right: impl Read) -> io::Result<bool> {
     const CHUNK: u64 = 64 << 10;
-    let (left, right) = (File::open(left)?, File::open(right)?);
-    let read = |file: &File, chunk: &mut Vec<u8>| {
+    let read = |file: &mut dyn Read, chunk: &mut Vec<u8>| {
         chunk.clear();
         file.take(CHUNK).read_to_end(chunk)
     };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    while read(&left, &mut ours)? + read(&right, &mut theirs)? > 0 && ours == theirs {}
+    while read(&mut left, &mut ours)? + read(&mut right, &mut theirs)? > 0 && ours == theirs {}
     Ok(ours == theirs)
 }
 

@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod cgroups;
 pub mod checks;
 pub mod connections;
+pub mod container;
 pub mod fs;
 pub mod kernel;
 pub mod lock;
@@ -11,7 +12,9 @@ pub mod mounts;
 pub mod process;
 pub mod reload;
 pub mod sandbox;
+pub mod status;
 pub mod supervisor;
+pub mod systemd;
 pub mod tasks;
 
 use std::path::PathBuf;

@@ -8,9 +8,12 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
+use crate::status::{Severity, Witness};
 
 /// How long a task may take to stop before it is dropped. It exceeds the time that a child process is given.
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+const KEEPS_TRYING: &str = "mend that cause; Coracle keeps trying, and its log has the history";
 
 /// Owns tasks in the order of their start. Clones share the list.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +41,14 @@ impl Tasks {
     pub fn spawn_loop(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
         self.spawn(name, |stop| async move {
             stop.run_until_cancelled(task).await;
+        });
+    }
+
+    /// Keeps a part in the status until its turn to stop comes.
+    pub fn keep(&self, witness: Witness) {
+        self.spawn("a witness", |stop| async move {
+            stop.cancelled().await;
+            drop(witness);
         });
     }
 
@@ -76,6 +87,7 @@ where
     let mut next_report = Duration::from_secs(10);
     // Quick while a healthy start is still plausible, since each delay here adds to the start-up time.
     let mut slow = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+    let mut _witness;
     loop {
         let reason = match tokio::time::timeout(ATTEMPT_TIMEOUT, attempt()).await {
             Ok(Ok(value)) => return value,
@@ -83,6 +95,9 @@ where
             Err(_) => "no answer".to_owned(),
         };
         let waited = started.elapsed();
+        if waited >= Duration::from_secs(3) {
+            _witness = Witness::of_problem(Severity::Failing, &format!("waiting for {what}: {reason}"), KEEPS_TRYING);
+        }
         if waited >= next_report {
             tracing::info!("waiting for {what} ({} s): {reason}", waited.as_secs());
             next_report = waited + waited.min(Duration::from_secs(300));
@@ -92,17 +107,18 @@ where
     }
 }
 
-/// Logs the trouble of a recurring job when it begins, changes and ends, and not at each retry.
+/// Logs the trouble of a recurring job when it begins, changes and ends, and not at each retry. The status shows it.
 #[derive(Debug)]
 pub struct Trouble {
     job: &'static str,
     last: Option<String>,
+    witness: Option<Witness>,
 }
 
 impl Trouble {
     /// `job` completes "cannot …".
     pub fn new(job: &'static str) -> Self {
-        Self { job, last: None }
+        Self { job, last: None, witness: None }
     }
 
     /// Notes the outcome of one round, and passes on its value.
@@ -113,6 +129,8 @@ impl Trouble {
             Some(problem) => tracing::warn!("cannot {}, and will keep trying: {problem}", self.job),
             None => tracing::info!("can {} again", self.job),
         }
+        let cause = problem.as_ref().map(|problem| format!("cannot {}: {problem}", self.job));
+        self.witness = cause.map(|cause| Witness::of_problem(Severity::Degraded, &cause, KEEPS_TRYING));
         self.last = problem;
         outcome.ok()
     }

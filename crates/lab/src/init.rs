@@ -1,9 +1,10 @@
-//! Process 1 of a host: makes its namespaces and mounts, and then reaps orphans until it is killed.
+//! Process 1 of a host: makes its namespaces and mounts, and then reaps orphans, or becomes systemd.
 
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -21,10 +22,13 @@ use crate::disk::{CHANGES, HostRecord, PLAIN_FOLDERS, ROOT, WORK};
 use crate::error::{Context, Result};
 use crate::helper::Report;
 use crate::spec::Share;
-use crate::{hierarchy, sys};
+use crate::{hierarchy, sys, systemd};
 
-/// What a kubelet sets, and no namespace confines.
-const MACHINE_WIDE_SYSCTLS: [&str; 6] = [
+/// What a kubelet or systemd sets, and no namespace confines.
+const MACHINE_WIDE_SYSCTLS: [&str; 9] = [
+    "fs/file-max",
+    "fs/nr_open",
+    "kernel/core_pattern",
     "vm/overcommit_memory",
     "vm/panic_on_oom",
     "kernel/panic",
@@ -62,8 +66,12 @@ pub fn run(dir: &Path, report: &mut Report) -> Result<()> {
     // The ties to the machine's mounts were cut above, so these propagate only among the host and its containers.
     mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).to("make mounts shared")?;
 
+    let systemd = spec.systemd.then(systemd::prepare).transpose()?;
     report.ready()?;
     report.close();
+    if let Some(mut systemd) = systemd {
+        return Err(systemd.exec()).to("run systemd");
+    }
     loop {
         // With no child, waiting fails at once.
         if rustix::process::wait(WaitOptions::empty()).is_err() {

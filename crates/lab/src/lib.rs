@@ -64,6 +64,7 @@ mod network;
 mod process;
 mod spec;
 mod sys;
+mod systemd;
 
 pub use error::Error;
 pub use helper::run_helper_if_asked;

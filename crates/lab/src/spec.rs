@@ -19,6 +19,8 @@ pub struct HostSpec {
     pub(crate) ipv6: bool,
     pub(crate) default_route: bool,
     pub(crate) shares: Vec<Share>,
+    #[serde(default)]
+    pub(crate) systemd: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,7 +35,15 @@ impl HostSpec {
     /// `name` is any host name that Linux allows, and two hosts may have the same. `number`, from 1 to 253, is unique
     /// in its lab and ends both addresses as written: host 12 has 10.200.0.12 and `fd00:200::12`.
     pub fn new(name: &str, number: u8) -> Self {
-        Self { name: name.to_owned(), number, ipv4: true, ipv6: true, default_route: true, shares: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            number,
+            ipv4: true,
+            ipv6: true,
+            default_route: true,
+            shares: Vec::new(),
+            systemd: false,
+        }
     }
 
     /// Leaves out the default routes.
@@ -49,6 +59,11 @@ impl HostSpec {
     /// Gives `eth0` no IPv4 address. Loopback keeps both kinds.
     pub fn ipv6_only(self) -> Self {
         Self { ipv4: false, ipv6: true, ..self }
+    }
+
+    /// Has the machine's systemd be process 1. It starts its journal and what is enabled on the host, and nothing else.
+    pub fn with_systemd(self) -> Self {
+        Self { systemd: true, ..self }
     }
 
     /// Shows the machine's file or folder `outside` on the host, read-only, at the absolute path `inside`.

@@ -39,6 +39,10 @@ impl Readiness {
         Self { probe, last: Mutex::default() }
     }
 
+    pub(crate) fn has_apiserver(&self) -> bool {
+        self.probe.is_some()
+    }
+
     pub(crate) async fn check(&self) -> Result<(), String> {
         let probe = self.probe.as_ref().ok_or("it runs no kube-apiserver")?;
         let mut last = self.last.lock().await;

@@ -23,6 +23,8 @@ mod routes;
 mod servers;
 mod serving;
 mod startup;
+mod status;
+mod upgrade;
 
 use std::net::SocketAddr;
 

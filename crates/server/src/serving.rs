@@ -77,7 +77,8 @@ impl Server {
                 Probe::new(&own, "https", address, "/healthz")?,
             )));
         }
-        let routes = Routes::open(&site, &datastore, vault.into(), &client, &api).await?.into();
+        let routes = Arc::new(Routes::open(&site, &datastore, vault.into(), &client, &api).await?);
+        site.tasks.keep(crate::status::of_routes(routes.clone()));
         Ok(Self { site, datastore, routes, client, api, controllers, started_with, made: SystemTime::now() })
     }
 

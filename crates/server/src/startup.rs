@@ -19,6 +19,7 @@ use crate::issuer::Issuer;
 use crate::join::JoinTarget;
 use crate::layout::Layout;
 use crate::servers::Marks;
+use crate::upgrade::Upgrade;
 use crate::{Addresses, Error, Retreat, Server, recovery, rotation, servers};
 
 /// All that the steps of a start have to hand.
@@ -114,7 +115,9 @@ impl Preparation {
         };
         site.metrics.serve_locally(&site.tasks, &site.settings.paths.run_dir)?;
         site.issuer.clone().start(&site.tasks);
+        let upgrade = Upgrade::begin(&site.settings, &site.layout).await?;
         let datastore = Datastore::start(&site, kind).await?;
+        upgrade.prepare(&site, &datastore).await?;
         let vault =
             wait_for("the cluster's records", || async { Error::passing(take_place(&site, &datastore).await) }).await?;
         let held = vault.held();
@@ -166,13 +169,14 @@ async fn take_place(site: &Site, datastore: &Datastore) -> Result<Vault, Error> 
     let (given, server, keys) = (GivenTokens::of(&site.settings), &site.settings.server, &datastore.keys);
     let vault = identity::establish(&site.layout, keys, given.server, Time::now_utc()).await?;
     servers::register(site, keys, matches!(site.kind, Kind::Sqlite | Kind::Member)).await?;
+    Upgrade::commit(site, keys).await?;
     // From here on a rotation waits for this server, so these keys are at most one stage behind.
     vault.latest().await?;
     if let Some(agent_token) = given.agent {
         vault.set_agent_token(agent_token).await?;
     }
     if server.secrets_encryption {
-        let is_alone = site.kind == Kind::Sqlite || servers::count(keys).await? == 1;
+        let is_alone = site.kind == Kind::Sqlite || servers::names(keys).await?.len() == 1;
         rotation::encrypt_unless_decided(&vault, server.secrets_cipher, is_alone).await?;
     }
     Ok(vault)

@@ -22,8 +22,10 @@ mod s3;
 mod save;
 mod schedule;
 mod staged;
+mod status;
 mod store;
 mod transfer;
+mod upgrade;
 pub mod wire;
 
 use std::collections::BTreeSet;
@@ -33,6 +35,7 @@ use std::time::Duration;
 use coracle_config::snapshots::SnapshotSettings;
 use coracle_config::{Paths, Settings};
 use coracle_host::error_chain;
+use coracle_host::status::Witness;
 use coracle_host::tasks::Tasks;
 use coracle_protocol::metrics::Metrics;
 use http::StatusCode;
@@ -46,6 +49,8 @@ pub use crate::error::Error;
 use crate::metrics::Meters;
 use crate::records::Backlog;
 pub use crate::restore::{fetch, take};
+pub use crate::status::latest_in;
+pub use crate::upgrade::{Source, save_before_upgrade};
 
 /// How long a stop waits for work in progress before it drops it.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -79,6 +84,8 @@ pub struct Snapshots {
     backlog: Backlog,
     /// Held by whatever changes a store. It keeps the time in the last name that was given out.
     turn: Mutex<i64>,
+    /// Why the latest save failed, if it did.
+    last_failure: watch::Sender<Option<String>>,
     stopping: CancellationToken,
 }
 
@@ -96,12 +103,14 @@ impl Snapshots {
             meters: Meters::register(metrics),
             backlog: Backlog::default(),
             turn: Mutex::default(),
+            last_failure: watch::Sender::default(),
             stopping: CancellationToken::new(),
         })
     }
 
     /// Takes the scheduled snapshots, and keeps this server's records. Neither needs the API to be up.
     pub fn start(self: Arc<Self>, tasks: &Tasks) {
+        tasks.keep(Witness::new("the folder of snapshots", self.clone(), status::report));
         tasks.spawn_loop("the snapshots' records", records::keep(self.clone()));
         tasks.spawn("snapshots", |stop| async move {
             stop.run_until_cancelled(self.clone().follow_schedule()).await;

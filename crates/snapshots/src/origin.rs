@@ -29,6 +29,11 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
+    pub fn origin(&self, name: &str, time: i64, token_hash: String) -> Origin {
+        let Self { node, machine, cluster } = self.clone();
+        Origin { name: name.to_owned(), node, machine, cluster, sequence: time, token_hash }
+    }
+
     /// Gives the machine its mark if it has none.
     pub fn load(paths: &Paths, node: &str, cluster: &str) -> Result<Self, FileError> {
         let (dir, is_mark) =

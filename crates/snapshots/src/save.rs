@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use coracle_host::error_chain;
+use futures::Stream;
 
 use crate::folder::Folder;
 use crate::name::FileName;
@@ -46,26 +48,18 @@ impl Snapshots {
             }
         }
         self.meters.save.whole.note(began, tally.failures.is_empty());
-        tally.finish().inspect_err(|error| tracing::error!("a snapshot failed: {}", error_chain(error)))
+        let outcome = tally.finish();
+        let failure = outcome.as_ref().err().map(|error| format!("a snapshot failed: {}", error_chain(error)));
+        failure.iter().for_each(|failure| tracing::error!("{failure}"));
+        self.last_failure.send_replace(failure);
+        outcome
     }
 
     async fn write(&self, job: &Job, name: &str, time: i64, extra: Extra) -> Result<(Owner, Snapshot), Error> {
         let owner = self.owner().await?;
-        let Owner { node, machine, cluster } = owner.clone();
-        let origin =
-            Origin { name: name.to_owned(), node, machine, cluster, sequence: time, token_hash: (self.token_hash)() };
-        let (folder, writer, compress) = (job.folder.clone(), owner.clone(), job.compress);
-        let (folder, staged, file, origin) = blocking(move || {
-            let staged = folder.stage(&writer)?;
-            let (file, origin) = place(&folder, origin, compress)?;
-            Ok((folder, staged, file, origin))
-        })
-        .await?;
-        let snapshot = transfer::consume(transfer::from_datastore(self.datastore.clone()).await?, move |incoming| {
-            content::pack(incoming, FROM_DATASTORE, &staged, &file)?;
-            Ok(folder.publish(staged, file, origin, extra)?)
-        });
-        Ok((owner, snapshot.await?))
+        let origin = owner.origin(name, time, (self.token_hash)());
+        let snapshot = write_locally(job, &owner, origin, extra, transfer::from_datastore(self.datastore.clone()));
+        Ok((owner.clone(), snapshot.await?))
     }
 
     async fn stored(&self, snapshot: &Snapshot, store: Store, job: &Job, owner: &Owner, tally: &mut Tally) {
@@ -83,6 +77,28 @@ impl Snapshots {
         self.backlog.failed(ETCDSnapshotFile::failure(file, store, &self.node, error_chain(&error)));
         tally.failures.push(error);
     }
+}
+
+/// The datastore is asked only once the folder has proved usable.
+pub(crate) async fn write_locally(
+    job: &Job,
+    owner: &Owner,
+    origin: Origin,
+    extra: Extra,
+    source: impl Future<Output = Result<impl Stream<Item = Result<Bytes, Error>>, Error>>,
+) -> Result<Snapshot, Error> {
+    let (folder, writer, compress) = (job.folder.clone(), owner.clone(), job.compress);
+    let (folder, staged, file, origin) = blocking(move || {
+        let staged = folder.stage(&writer)?;
+        let (file, origin) = place(&folder, origin, compress)?;
+        Ok((folder, staged, file, origin))
+    })
+    .await?;
+    let written = transfer::consume(source.await?, move |incoming| {
+        content::pack(incoming, FROM_DATASTORE, &staged, &file)?;
+        Ok(folder.publish(staged, file, origin, extra)?)
+    });
+    written.await
 }
 
 /// The time for a name. Two saves in one second get different ones, in their order.

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use coracle_etcd_api::etcdserverpb::SnapshotRequest;
 use coracle_etcd_api::etcdserverpb::maintenance_client::MaintenanceClient;
+use coracle_etcd_api::etcdserverpb::{SnapshotRequest, SnapshotResponse};
 use coracle_protocol::api::Failure;
 use futures::{Stream, TryStreamExt};
 use tokio::sync::mpsc;
@@ -58,9 +58,15 @@ pub(crate) async fn consume<T: Send + 'static>(
 /// Asks a datastore for a snapshot.
 pub(crate) async fn from_datastore(datastore: Channel) -> Result<impl Stream<Item = Result<Bytes, Error>>, Error> {
     let responses = answer(MaintenanceClient::new(datastore).snapshot(SnapshotRequest {})).await?.into_inner();
-    Ok(futures::stream::try_unfold(responses, |mut responses| async move {
-        Ok(answer(responses.message()).await?.map(|response| (response.blob, responses)))
-    }))
+    Ok(from_responses(responses))
+}
+
+pub(crate) fn from_responses(
+    responses: impl Stream<Item = Result<SnapshotResponse, Status>> + Unpin,
+) -> impl Stream<Item = Result<Bytes, Error>> {
+    futures::stream::try_unfold(responses, |mut responses| async move {
+        Ok(answer(responses.try_next()).await?.map(|response| (response.blob, responses)))
+    })
 }
 
 async fn answer<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Error> {

@@ -17,7 +17,7 @@ use crate::query::Position;
 use crate::{Error, Open, wal};
 
 /// The version of `schema.sql`, kept as SQLite's `user_version`.
-pub(crate) const FORMAT: i32 = 1;
+pub const FORMAT: i32 = 1;
 /// How long to wait for a lock that another program holds.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -33,12 +33,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use crate::error::Error;
 use crate::feed::Feed;
 use crate::file::Database;
-pub use crate::file::is_database;
+pub use crate::file::{FORMAT, is_database};
 use crate::readers::Readers;
 pub use crate::revision::bump_revision;
 use crate::server::Socket;
 use crate::service::Service;
 use crate::snapshot::Copier;
+pub use crate::snapshot::snapshot_at_rest;
 use crate::writer::Writer;
 
 /// What [`Store::start`] does when there is no database.

@@ -97,6 +97,11 @@ impl Copier {
     }
 }
 
+/// The same stream for a database that no store has open. Its format does not matter, and it is not migrated.
+pub fn snapshot_at_rest(database: &Path) -> Result<ReceiverStream<Result<SnapshotResponse, Status>>, FileError> {
+    Ok(Arc::new(Copier::new(database)?).stream(CancellationToken::new()))
+}
+
 /// Ends early, and well, if the client hangs up.
 async fn send(copy: File, chunks: &Sender) -> std::io::Result<()> {
     let mut copy = tokio::fs::File::from_std(copy);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use coracle_balancer::Backend;
 use coracle_host::backoff::Backoff;
 use coracle_host::error_chain;
+use coracle_host::status::{Report, Severity, Tunnel, Witness};
 use coracle_protocol::client::ServerClient;
 use coracle_protocol::routes::{CONNECT, SERVER_ID_HEADER, TUNNEL_PROTOCOL};
 use http::header::{CONNECTION, UPGRADE};
@@ -40,6 +41,7 @@ pub(super) async fn keep<T>(
         let wanted = choose(&listed.borrow_and_update());
         tasks.retain(|server, _| wanted.contains(server));
         reached.servers().retain(|server, _| wanted.contains(server));
+        let _witness = Witness::new("the tunnels", (wanted.clone(), reached.clone()), report);
         for server in wanted {
             let task = || tokio::spawn(keep_one(client.clone(), server.clone(), permit.clone(), reached.clone()));
             tasks.entry(server.clone()).or_insert_with(|| AbortOnDropHandle::new(task()));
@@ -48,6 +50,19 @@ pub(super) async fn keep<T>(
             std::future::pending::<()>().await;
         }
     }
+}
+
+/// Two addresses of one server share a tunnel, so only the lack of any is a problem here. Each server misses its own.
+async fn report((wanted, reached): (BTreeSet<Backend>, Reached)) -> Report {
+    let open = reached.servers();
+    let tunnel =
+        |server: &Backend| Tunnel { peer: server.to_string(), incoming: false, open: open.contains_key(server) };
+    let mut report = Report { tunnels: wanted.iter().map(tunnel).collect(), ..Report::default() };
+    if open.is_empty() && !wanted.is_empty() {
+        let cause = "this node has no tunnel to a server, so logs and exec fail for its pods";
+        report.add_problem(Severity::Degraded, cause, "check that the servers run, and the network to their port 6443");
+    }
+    report
 }
 
 /// A failed dial is not worth a warning: the balancer reports the same server's health.

@@ -120,3 +120,17 @@ async fn ubuntu_gets_nft_from_its_own_archive() {
     assert_eq!(site.status(Nft), "1.0.9 apt ready");
     assert!(!site.server.requested_paths().contains(&NFT_PATH.to_owned()));
 }
+
+#[tokio::test]
+async fn a_point_release_can_be_pinned_or_packed() {
+    let (mut site, package) = (with_apt(DEBIAN, ""), nft_package("v1.0.7"));
+    publish(&site, "pinned", "1.0.7-1+deb12u1", &package);
+    let is_pinned =
+        |lock: &str| lock.contains("/nftables_1.0.7-1+deb12u1_amd64.deb") && lock.contains(&digest::of_bytes(&package));
+    let lock = site.components().pin(&[Nft], None).await.unwrap();
+    assert!(is_pinned(&lock) && lock.contains("version = \"1.0.7\""), "{lock}");
+
+    super::bundles::with_only_an_executable(&mut site).await;
+    assert!(is_pinned(&site.lock), "{}", site.lock);
+    assert_eq!(run(&site.ensure(Nft).await.program(Program::Nft)), "v1.0.7");
+}

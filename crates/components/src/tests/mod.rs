@@ -1,10 +1,12 @@
 //! Fetching from local servers, with lock files and archives made here.
 
 mod archives;
+mod bundles;
 mod debian;
 mod downloads;
 mod folders;
 mod hosts;
+mod pins;
 mod relay;
 mod server;
 
@@ -19,6 +21,7 @@ use coracle_host::error_chain;
 use tempfile::TempDir;
 
 use self::server::Server;
+use crate::lock::Lock;
 use crate::machine::Machine;
 use crate::{Component, Components, Installed, Status, digest, probe};
 
@@ -39,6 +42,7 @@ impl Site {
             architecture: "x86_64",
             os_release: vec![scratch.path().join("os-release")],
             path: vec![scratch.path().join("host")],
+            bundle: None,
             conda_mirror: Some(server.url()),
             debian_mirror: None,
             release_mirror: Some(server.url()),
@@ -93,7 +97,7 @@ impl Site {
     }
 
     fn components(&self) -> Components {
-        Components::with(self.dir(), Arc::new(toml::from_str(&self.lock).unwrap()), self.machine.clone())
+        Components::with(self.dir(), Arc::new(Lock::parse(&self.lock).unwrap()), self.machine.clone())
     }
 
     async fn ensure(&self, component: Component) -> Installed {

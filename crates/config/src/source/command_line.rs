@@ -24,6 +24,12 @@ pub fn secret_flags() -> Vec<String> {
     FLAGS.iter().filter(|flag| flag.secret).flat_map(Flag::names).map(dashed).collect()
 }
 
+/// The variable that can take the place of a flag with a secret.
+pub fn secret_variable(name: &str) -> Option<String> {
+    let own = Flag::find(name).filter(|flag| flag.secret)?.variable.map(|variable| format!("CORACLE_{variable}"));
+    own.or_else(|| crate::snapshots::KEY_VARIABLES.iter().find(|(key, _)| *key == name).map(|(_, aws)| (*aws).into()))
+}
+
 fn argument(flag: &Flag) -> Arg {
     let short = flag.names().find_map(|name| name.parse::<char>().ok());
     let argument = Arg::new(flag.name)

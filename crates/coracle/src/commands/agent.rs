@@ -9,10 +9,11 @@ use coracle_config::{Loader, Role, Settings};
 use coracle_host::checks::{self, Severity};
 
 use super::daemon::{self, Daemon, NODE_COMPONENTS, heed};
+use super::status::Phase;
 
 pub fn run(loader: &Loader) -> anyhow::Result<ExitCode> {
     let loaded = super::config::load(loader, Role::Agent)?;
-    daemon::run(&loaded, async |daemon| start(daemon, &loaded.settings).await)
+    daemon::run(&loaded, Role::Agent, async |daemon| start(daemon, &loaded.settings).await)
 }
 
 async fn start(daemon: &mut Daemon, settings: &Settings) -> anyhow::Result<()> {
@@ -32,6 +33,7 @@ async fn start(daemon: &mut Daemon, settings: &Settings) -> anyhow::Result<()> {
         tracing::info!(
             "the cluster's settings or its record of this node have changed; restarting the node, but not its pods"
         );
+        daemon.reporter.set_phase(Phase::Starting, joiner.name());
         std::mem::take(&mut daemon.tasks).stop().await;
     }
 }
@@ -63,7 +65,8 @@ async fn run_node(daemon: &Daemon, joiner: &Joiner, joined: Joined) -> anyhow::R
         node.start_runtime().await?;
         node.assemble_images(node.components_from_servers())?;
         node.start().await?;
-        tracing::info!("{}", daemon.readiness(&settings));
+        let readiness = daemon.announce_ready(&settings);
+        tracing::info!("{readiness}");
         // Its claim to the name may have expired if its Node was long in coming.
         news().await
     };

@@ -117,7 +117,7 @@ pub fn check(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-fn status(finding: &Finding) -> &'static str {
+pub fn status(finding: &Finding) -> &'static str {
     match finding.health {
         Health::Good => "OK",
         Health::Expiring => "WARNING",
@@ -127,7 +127,7 @@ fn status(finding: &Finding) -> &'static str {
     }
 }
 
-fn roughly(seconds: i64) -> String {
+pub fn roughly(seconds: i64) -> String {
     let (length, unit) = [(86_400, "d"), (3600, "h"), (60, "m")]
         .into_iter()
         .find(|(length, _)| seconds.abs() >= 2 * length)

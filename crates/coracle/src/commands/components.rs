@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use coracle_components::{Component, Components, Program, State};
 use coracle_config::{Loader, Paths};
 
@@ -23,6 +24,11 @@ pub fn list(loader: &Loader) -> anyhow::Result<ExitCode> {
         .iter()
         .map(|s| [s.component.to_string(), s.version.to_string(), s.source.to_string(), s.state.to_string()]);
     super::print(super::table(["COMPONENT", "VERSION", "SOURCE", "STATE"], rows))
+}
+
+pub fn licences() -> anyhow::Result<ExitCode> {
+    let none = "this executable carries no components. `make dist` builds one that does";
+    super::print(coracle_components::licences().context(none)?.context("cannot read the licences")?.trim_end())
 }
 
 /// The nft that a server would use, if that takes no download.

@@ -4,15 +4,19 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use coracle_components::{Component, Installed, KUBERNETES_VERSION};
-use coracle_config::{Loaded, Paths, Settings};
+use coracle_components::release::Release;
+use coracle_components::{Component, Installed};
+use coracle_config::{Loaded, Paths, Role, Settings};
 use coracle_host::checks::{Finding, Severity};
-use coracle_host::fs;
 use coracle_host::lock::FolderLock;
 use coracle_host::supervisor::{Supervisor, stop_leftovers};
 use coracle_host::tasks::Tasks;
+use coracle_host::{fs, systemd};
 use coracle_network::Uplink;
 use tokio::signal::unix::{SignalKind, signal};
+
+use super::status::{Phase, Reporter};
+use super::upgrade;
 
 pub const NODE_COMPONENTS: [Component; 5] =
     [Component::KubernetesNode, Component::Containerd, Component::Runc, Component::CniPlugins, Component::Nft];
@@ -24,12 +28,16 @@ const MAX_WORKER_THREADS: usize = 4;
 /// Runs `work` until it fails or a signal comes, and then stops all that it has started.
 ///
 /// `work` must claim the host through [`Daemon::claim`] before it writes anything.
-pub fn run(loaded: &Loaded, work: impl AsyncFnOnce(&mut Daemon) -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
+pub fn run(
+    loaded: &Loaded,
+    role: Role,
+    work: impl AsyncFnOnce(&mut Daemon) -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
     let running = async |daemon: &mut Daemon| {
         work(daemon).await?;
         std::future::pending().await
     };
-    run_until_signal(loaded, running, || {
+    run_until_signal(loaded, role, running, || {
         tracing::info!("stopping; pods keep running");
         Ok(())
     })
@@ -40,23 +48,29 @@ pub fn run_once(
     loaded: &Loaded,
     work: impl AsyncFnOnce(&mut Daemon) -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
-    run_until_signal(loaded, work, || anyhow::bail!("interrupted. Remedy: run the same command again"))
+    run_until_signal(loaded, Role::Server, work, || anyhow::bail!("interrupted. Remedy: run the same command again"))
 }
 
 fn run_until_signal(
     loaded: &Loaded,
+    role: Role,
     work: impl AsyncFnOnce(&mut Daemon) -> anyhow::Result<()>,
     at_signal: impl FnOnce() -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
     crate::logging::start(loaded.settings.debug);
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     loaded.settings.paths.refuse_k3s_data()?;
+    // A restore is judged by its snapshot, and is the way back to an earlier release.
+    if loaded.settings.server.reset.as_ref().is_none_or(|reset| reset.snapshot.is_none()) {
+        upgrade::check(&loaded.settings.paths)?;
+    }
     coracle_runtime::check(&loaded.settings)?;
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_WORKER_THREADS));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let stop_requested = stop_signal().context("cannot handle signals")?;
-        let mut daemon = Daemon { tasks: Tasks::default(), began: Instant::now(), locks: None };
+        let reporter = Reporter::new(loaded, role);
+        let mut daemon = Daemon { tasks: Tasks::default(), reporter, began: Instant::now(), locks: None };
         let outcome = tokio::select! {
             outcome = work(&mut daemon) => outcome,
             () = stop_requested => at_signal(),
@@ -71,6 +85,7 @@ fn run_until_signal(
 
 pub struct Daemon {
     pub tasks: Tasks,
+    pub reporter: Reporter,
     began: Instant,
     locks: Option<[FolderLock; 2]>,
 }
@@ -79,17 +94,18 @@ impl Daemon {
     /// Keeps out any other Coracle, and clears away the children of one that was killed.
     pub async fn claim(&mut self, paths: &Paths) -> anyhow::Result<()> {
         self.locks = Some(lock(paths)?);
+        // Before the marker, which on its own means an older release. A server raises this after its snapshot.
+        let earlier = upgrade::last_release(paths)?.filter(|_| self.reporter.role == Role::Server);
+        earlier.unwrap_or_else(Release::own).record_in(&paths.data_dir)?;
         fs::write_atomic(
             &paths.data_marker(),
             "This is a data folder of Coracle's. `coracle reset` deletes no other.\n",
             fs::PUBLIC_FILE,
         )?;
         coracle_host::kernel::raise_open_files_limit();
-        let (version, logs) = (env!("CARGO_PKG_VERSION"), paths.logs_dir());
-        tracing::info!(
-            "starting Coracle {version} with Kubernetes {KUBERNETES_VERSION}; logs are in {}",
-            logs.display()
-        );
+        systemd::record_own_unit(&paths.run_dir)?;
+        self.reporter.serve(&paths.run_dir)?;
+        tracing::info!("starting {}; logs are in {}", Release::own(), paths.logs_dir().display());
         Ok(stop_leftovers(&paths.run_dir).await?)
     }
 
@@ -98,8 +114,10 @@ impl Daemon {
         Supervisor::new(self.tasks.clone(), &paths.logs_dir(), &paths.run_dir, &programs.search_path(), &direct_hosts)
     }
 
-    /// The start of the log line that says so.
-    pub fn readiness(&self, settings: &Settings) -> String {
+    /// Ends the start, and returns the beginning of the log line that says so.
+    pub fn announce_ready(&self, settings: &Settings) -> String {
+        self.reporter.set_phase(Phase::Running, &settings.node.name);
+        systemd::announce_ready(&Release::own().to_string());
         format!("node {} {READY_WORDS} {:.1} s", settings.node.name, self.began.elapsed().as_secs_f64())
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use coracle_agent::Joiner;
-use coracle_config::{Loader, Role, flags, path_flags};
+use coracle_agent::{Identity, Joiner};
+use coracle_config::{Loader, Role, Settings, flags, path_flags};
 use coracle_protocol::routes::{
     Cleanup, CleanupRequest, Fate, NODE_CLEANUP, NODES, NodeEntry, PasswordState, Standing,
 };
@@ -19,8 +19,11 @@ pub fn commands() -> [Command; 4] {
     let on_a_server = |name| Command::new(name).args(path_flags()).args(server_call::flags());
     [
         Command::new("check")
-            .about("Say whether this machine would be let in as an agent, and change nothing")
-            .args(flags(Role::Agent)),
+            .about("Say whether this machine would be let in, and change nothing")
+            .args(flags(Role::Agent))
+            .arg(
+                Arg::new("role").long("role").value_parser(["agent", "server"]).default_value("agent").help("As what"),
+            ),
         on_a_server("list").about("Show the names, their passwords' states, and orphans").arg(output_flag()),
         on_a_server("forget")
             .about("Free a name, and refuse the certificates of its holder")
@@ -40,15 +43,34 @@ pub fn commands() -> [Command; 4] {
     ]
 }
 
-pub fn check(loader: &Loader) -> anyhow::Result<ExitCode> {
-    let settings = super::config::load(loader, Role::Agent)?.settings;
+pub fn check(loader: &Loader, role: Role) -> anyhow::Result<ExitCode> {
+    let settings = super::config::load(loader, role)?.settings;
     crate::logging::start(settings.debug);
+    if role == Role::Server {
+        return check_server(&settings);
+    }
     let joiner = Joiner::new(&settings)?;
     let reason = match briefly(async { Ok(joiner.check().await?) })? {
         Standing::Free => "the name is free",
         Standing::Known => "its password is the one on record",
     };
     print(format_args!("This machine can join as {}: {reason}.", joiner.name()))
+}
+
+/// The server token is enough for any name but an agent's.
+fn check_server(settings: &Settings) -> anyhow::Result<ExitCode> {
+    let identity = Identity::read(settings)?;
+    let Some(url) = &settings.join else {
+        return print(format_args!("This machine can start as {}: it joins no other server.", identity.name));
+    };
+    let token = settings.token.as_ref().ok_or(coracle_server::Error::NoToken)?;
+    let entries: Vec<NodeEntry> =
+        briefly(async { Ok(Session::joining(url.authority(), token.expose()).await?.get(NODES).await?) })?;
+    if entries.iter().any(|entry| entry.name == identity.name && !entry.server && entry.password != PasswordState::None)
+    {
+        return Err(identity.refused(&format!("the name {} is an agent's", identity.name)).into());
+    }
+    print(format_args!("This machine can join as {}: no agent has the name.", identity.name))
 }
 
 pub fn list(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {

@@ -1,19 +1,48 @@
 //! `coracle reset`: undoes what a server or an agent did to the host.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
-use coracle_config::{Loader, Paths};
+use clap::{Arg, ArgMatches, Command};
+use coracle_components::release::Release;
+use coracle_config::{Loader, Paths, path_flags};
 use coracle_host::lock::FolderLock;
 use coracle_host::supervisor::stop_leftovers;
+use coracle_host::systemd::{self, systemctl};
 use coracle_host::{fs, kernel, mounts, process};
+
+use super::switch;
 
 const SERVER_GRACE: Duration = Duration::from_secs(60);
 
-pub fn run(loader: &Loader, confirmed: bool, keep_data: bool) -> anyhow::Result<ExitCode> {
+/// What a reset is to delete.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    data: bool,
+    volumes: bool,
+    snapshots: bool,
+}
+
+pub fn command() -> Command {
+    Command::new("reset")
+        .about("Stop everything, and undo what Coracle did to this host")
+        .args(path_flags())
+        .args(flags())
+}
+
+pub fn flags() -> [Arg; 4] {
+    [
+        switch("yes", "Do not ask for confirmation").short('y'),
+        switch("keep-data", "Stop Coracle and all pods, and delete no data"),
+        switch("delete-volumes", "Also delete this node's local-path volumes").conflicts_with("keep-data"),
+        switch("delete-snapshots", "Also delete the snapshots in the data folder").conflicts_with("keep-data"),
+    ]
+}
+
+pub fn run(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let paths = loader.paths()?;
     paths.refuse_k3s_data()?;
     ensure!(kernel::is_root(), "a reset needs root; run it through sudo");
@@ -23,31 +52,104 @@ pub fn run(loader: &Loader, confirmed: bool, keep_data: bool) -> anyhow::Result<
             !paths.run_dir.exists(),
             "Coracle has run on this host, but not in {dir}. Remedy: name its folder with --data-dir"
         );
-        return super::print(format_args!("Coracle has not run in {dir}, so nothing was changed."));
+        // What an earlier reset has kept may still be asked for.
+        if !matches.get_flag("delete-volumes") && !matches.get_flag("delete-snapshots") {
+            return super::print(format_args!("Coracle has not run in {dir}, so nothing was changed."));
+        }
     }
-    if !keep_data && paths.server_dir().join("db/etcd").exists() {
-        eprintln!("Warning: if other servers stay, delete this server's Node first, or they may lose their quorum.");
-    }
-    if !confirmed {
-        confirm(&paths, keep_data)?;
-    }
+    let scope = Scope::confirmed(&paths, matches)?;
     crate::logging::start(loader.debug());
-    super::briefly(reset(&paths, keep_data))?;
-    super::print(if keep_data { "Coracle and its pods are stopped." } else { "Coracle is removed from this host." })
+    carry_out(&paths, scope)?;
+    super::print(if scope.data { "Coracle is removed from this host." } else { "Coracle and its pods are stopped." })
 }
 
-fn confirm(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
-    let deletion = format!(
-        ", and deletes all that is in {}/server and agent, images and the token too, but not snapshots",
-        paths.data_dir.display()
-    );
-    let effect = format!("a reset stops Coracle and all pods{}", if keep_data { "" } else { &deletion });
-    ensure!(std::io::stdin().is_terminal(), "{effect}; add --yes to go ahead");
-    eprint!("Warning: {effect}. Go ahead? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+impl Scope {
+    /// Asks, unless the flags say yes.
+    pub fn confirmed(paths: &Paths, matches: &ArgMatches) -> anyhow::Result<Self> {
+        let [volumes, snapshots] = ["delete-volumes", "delete-snapshots"].map(|flag| matches.get_flag(flag));
+        let scope = Self { data: !matches.get_flag("keep-data"), volumes, snapshots };
+        if scope.data && paths.server_dir().join("db/etcd").exists() {
+            eprintln!(
+                "Warning: if other servers stay, delete this server's Node first, or they may lose their quorum."
+            );
+        }
+        if matches.get_flag("yes") {
+            return Ok(scope);
+        }
+        let fate = |goes| if goes { "are deleted" } else { "stay" };
+        let deletion = format!(
+            ", and deletes all that is in {}/server and agent, images and the token too. Volumes {} and snapshots {}",
+            paths.data_dir.display(),
+            fate(volumes),
+            fate(snapshots)
+        );
+        let effect = format!("a reset stops Coracle and all pods{}", if scope.data { &deletion } else { "" });
+        ensure!(std::io::stdin().is_terminal(), "{effect}; add --yes to go ahead");
+        eprint!("Warning: {effect}. Go ahead? [y/N] ");
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+        Ok(scope)
+    }
+}
+
+pub fn carry_out(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
+    // Read first, since the reset deletes what says so.
+    let volumes = coracle_agent::last_cluster(paths).and_then(|cluster| cluster.default_local_storage_path);
+    if paths.data_marker().exists() {
+        stop_service(paths, scope)?;
+        super::briefly(reset(paths, !scope.data))?;
+    }
+    if scope.volumes {
+        remove_volumes(&volumes.unwrap_or_else(|| paths.data_dir.join("storage")))?;
+    }
+    let (db, snapshots) = (paths.server_dir().join("db"), coracle_config::snapshots::default_dir(paths));
+    if scope.snapshots {
+        [&snapshots, &db.join(".metadata")].into_iter().try_for_each(|dir| remove_unless_elsewhere(dir))?;
+        [&db, &paths.server_dir()].into_iter().for_each(|dir| mounts::remove_if_empty(dir));
+    }
+    if scope.data {
+        mounts::remove_if_empty(&paths.data_dir);
+        if snapshots.exists() {
+            eprintln!(
+                "The snapshots in {} are kept. They need the server token that the cluster had.",
+                snapshots.display()
+            );
+        }
+    }
     Ok(())
+}
+
+/// systemd would start Coracle again in a moment, and without its data make a new cluster at the next boot.
+fn stop_service(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
+    let unit = systemd::recorded_unit(&paths.run_dir).or_else(|| super::install::installed_unit(paths));
+    let is_loaded = |unit: &String| {
+        systemctl(&["show", "--property=LoadState", "--value", unit]).is_ok_and(|state| state == "loaded")
+    };
+    let Some(unit) = unit.filter(is_loaded) else { return Ok(()) };
+    systemctl(&["stop", &unit])?;
+    if scope.data && systemctl(&["is-enabled", &unit]).is_ok_and(|state| state == "enabled") {
+        systemctl(&["disable", &unit])?;
+        eprintln!("{unit} is disabled. To start afresh, run `systemctl enable --now {unit}`.");
+    }
+    Ok(())
+}
+
+/// The folder may hold an operator's own files too.
+fn remove_volumes(storage: &Path) -> anyhow::Result<()> {
+    let is_volume =
+        |entry: &&PathBuf| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pvc-"));
+    fs::list_dir(storage)?.iter().filter(is_volume).try_for_each(|volume| remove_unless_elsewhere(volume))?;
+    mounts::remove_if_empty(storage);
+    Ok(())
+}
+
+fn remove_unless_elsewhere(dir: &Path) -> anyhow::Result<()> {
+    if dir.is_symlink() || dir.is_file() || mounts::is_mount_point(dir)? {
+        eprintln!("Warning: {} is kept, because it is a mount point or no folder.", dir.display());
+        return Ok(());
+    }
+    Ok(mounts::remove_tree(dir)?)
 }
 
 async fn reset(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
@@ -66,8 +168,8 @@ async fn reset(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
             if dir.is_symlink() { fs::remove_file(&dir)? } else { mounts::remove_tree(&dir)? }
         }
         fs::remove_file(&paths.data_marker())?;
+        Release::forget_in(&paths.data_dir)?;
         data_lock.remove()?;
-        mounts::remove_if_empty(&paths.data_dir);
     }
     let links = Path::new(coracle_components::LIBRARY_LINKS);
     mounts::remove_tree(links)?;
@@ -86,7 +188,6 @@ fn remove_server_data(paths: &Paths) -> anyhow::Result<()> {
     for entry in [fs::list_dir(&server)?, fs::list_dir(&db)?].concat().iter().filter(|entry| !kept.contains(entry)) {
         if entry.is_dir() && !entry.is_symlink() { mounts::remove_tree(entry)? } else { fs::remove_file(entry)? }
     }
-    eprintln!("The snapshots in {} are kept. They need the server token that the cluster had.", snapshots.display());
     Ok(())
 }
 

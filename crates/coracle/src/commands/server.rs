@@ -13,6 +13,7 @@ use coracle_server::{Addresses, Preparation};
 use tokio_util::sync::CancellationToken;
 
 use super::daemon::{self, Daemon, NODE_COMPONENTS, heed};
+use super::status::Phase;
 
 const NOT_ROOT: &str = "this is not root. Remedy: run the command through sudo";
 
@@ -21,7 +22,7 @@ pub fn run(loader: &Loader) -> anyhow::Result<ExitCode> {
     if let Some(asked) = &loaded.settings.server.reset {
         return daemon::run_once(&loaded, async |daemon| reset(daemon, loaded.settings.clone(), asked).await);
     }
-    daemon::run(&loaded, async |daemon| start(daemon, loaded.settings.clone()).await)
+    daemon::run(&loaded, Role::Server, async |daemon| start(daemon, loaded.settings.clone()).await)
 }
 
 async fn reset(daemon: &mut Daemon, mut settings: Settings, asked: &Reset) -> anyhow::Result<()> {
@@ -64,6 +65,7 @@ async fn start(daemon: &mut Daemon, mut settings: Settings) -> anyhow::Result<()
             tracing::warn!(
                 "this server has been removed from the cluster. Restart Coracle to join again, or run `coracle reset`"
             );
+            daemon.reporter.set_phase(Phase::Removed, &settings.node.name);
             std::mem::take(&mut daemon.tasks).stop().await;
             Ok(())
         }
@@ -120,11 +122,9 @@ async fn serve(
             "to add a node, run there: coracle agent --server https://{address} --token <the content of {}>",
             token.display()
         );
-        tracing::info!(
-            "{}; the kubeconfig is {}",
-            daemon.readiness(settings),
-            coracle_server::admin_kubeconfig_path(settings).display()
-        );
+        let (readiness, kubeconfig) =
+            (daemon.announce_ready(settings), coracle_server::admin_kubeconfig_path(settings));
+        tracing::info!("{readiness}; the kubeconfig is {}", kubeconfig.display());
         std::future::pending().await
     };
     tokio::select! {

@@ -70,6 +70,14 @@ impl Session {
         connect(&loader.paths()?, matches).await.map(|(server, client)| Self { server, client })
     }
 
+    /// Trusts the server as a machine that joins it would: by the token's hash, or else at first sight.
+    pub async fn joining(server: &str, token: &str) -> anyhow::Result<Self> {
+        let token: Token = token.parse().context("the token cannot be used")?;
+        let ca = ServerClient::fetch_ca(server, token.ca_hash.as_deref()).await?;
+        let client = ServerClient::new(&ca, Proof { certificate: None, token: Some(("server", &token.credential)) })?;
+        Ok(Self { server: server.to_owned(), client })
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
         self.client.json(&self.server, self.client.request(Method::GET, &self.server, route)).await
     }

@@ -3,6 +3,7 @@
 //! A child has its own process group and writes straight to its log file, so neither a Ctrl-C nor our death
 //! disturbs it. Each is recorded by process ID and start time, for the next start to find.
 
+mod history;
 mod log;
 mod records;
 
@@ -18,12 +19,14 @@ use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::history::History;
 use self::log::LogFile;
 use self::records::Records;
 use crate::STANDARD_PATH;
 use crate::backoff::Backoff;
 use crate::fs::{self, FileError, PathContext};
 use crate::process::{Process, Unkillable};
+use crate::status::Witness;
 use crate::tasks::{Tasks, wait_for};
 
 /// How long a child has between SIGTERM and SIGKILL.
@@ -143,13 +146,16 @@ impl Supervisor {
     pub fn spawn(&self, spec: ChildSpec) -> Result<StartingChild, SupervisorError> {
         fs::create_private_dir(&self.logs_dir)?;
         let (name, path) = (spec.name, self.logs_dir.join(format!("{}.log", spec.name)));
-        let (exits, exits_seen) = watch::channel(Exits::default());
+        let (history, seen) = watch::channel(History::default());
+        let witness = Witness::new(name, (name, path.clone(), seen.clone()), |(name, log, history)| {
+            std::future::ready(history.borrow().report(name, &log))
+        });
         let ((asking, restarts), (records, env)) =
             (mpsc::unbounded_channel(), (self.records.clone(), self.env.clone()));
         self.restarts.lock().unwrap_or_else(PoisonError::into_inner).insert(name, asking);
-        let keeper = Keeper { spec, log: LogFile::new(&path), records, env, restarts };
-        self.tasks.spawn(name, |stop| keeper.keep_running(exits, stop));
-        Ok(StartingChild { name, log: path, exits: exits_seen })
+        let keeper = Keeper { spec, log: LogFile::new(&path), records, env, restarts, history, _witness: witness };
+        self.tasks.spawn(name, |stop| keeper.keep_running(stop));
+        Ok(StartingChild { name, log: path, history: seen })
     }
 
     /// Stops a child so that it starts again, and waits until `check` passes. Without such a child it does nothing.
@@ -178,7 +184,7 @@ pub async fn stop_leftovers(run_dir: &Path) -> Result<(), SupervisorError> {
 pub struct StartingChild {
     name: &'static str,
     log: PathBuf,
-    exits: watch::Receiver<Exits>,
+    history: watch::Receiver<History>,
 }
 
 impl StartingChild {
@@ -188,21 +194,15 @@ impl StartingChild {
         F: Future<Output = Result<T, String>>,
     {
         let gave_up =
-            async { self.exits.wait_for(|exits| exits.count >= START_ATTEMPTS).await.map(|e| e.last.clone()) };
+            async { self.history.wait_for(|seen| seen.exits >= START_ATTEMPTS).await.ok()?.last_exit.clone() };
         tokio::select! {
             value = wait_for(self.name, check) => Ok(value),
             last_exit = gave_up => {
-                let last_exit = last_exit.unwrap_or_else(|_| "was stopped".to_owned());
+                let last_exit = last_exit.map_or_else(|| "was stopped".to_owned(), |(ending, _)| ending);
                 Err(SupervisorError::CannotStart { name: self.name, last_exit, log: self.log })
             }
         }
     }
-}
-
-#[derive(Debug, Default)]
-struct Exits {
-    count: u32,
-    last: String,
 }
 
 struct Keeper {
@@ -211,10 +211,12 @@ struct Keeper {
     records: Records,
     env: Vec<(&'static str, OsString)>,
     restarts: mpsc::UnboundedReceiver<Restart>,
+    history: watch::Sender<History>,
+    _witness: Witness,
 }
 
 impl Keeper {
-    async fn keep_running(mut self, exits: watch::Sender<Exits>, stop: CancellationToken) {
+    async fn keep_running(mut self, stop: CancellationToken) {
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
         while !stop.is_cancelled() {
             let started = Instant::now();
@@ -228,7 +230,8 @@ impl Keeper {
             }
             let delay = backoff.next_delay();
             tracing::warn!("{} {ending}; restarting it in {:.1} s", self.spec.name, delay.as_secs_f64());
-            exits.send_modify(|exits| *exits = Exits { count: exits.count.saturating_add(1), last: ending });
+            let exits = self.history.borrow().exits.saturating_add(1);
+            self.history.send_replace(History { pid: None, exits, last_exit: Some((ending, Instant::now())) });
             stop.run_until_cancelled(tokio::time::sleep(delay)).await;
         }
         self.records.forget(self.spec.name);
@@ -246,6 +249,7 @@ impl Keeper {
         if let Some(process) = &process {
             self.records.remember(name, process)?;
         }
+        self.history.send_modify(|history| history.pid = child.id());
         tracing::debug!("started {name}");
 
         let (status, _restart) = loop {

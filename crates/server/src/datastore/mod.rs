@@ -17,7 +17,7 @@ pub use self::client::Fault;
 pub(crate) use self::client::{CALL_TIME, CHECK_TIME, Dialer, Etcd};
 use crate::raw_keys::RawKeys;
 use crate::startup::Site;
-use crate::{Error, etcd};
+use crate::{Error, etcd, status};
 
 type Flags = Vec<(&'static str, String)>;
 
@@ -50,13 +50,19 @@ impl Datastore {
                 let (ca, client) =
                     (layout.tls().join(Authority::EtcdServer.trust_file()), layout.leaf(Leaf::EtcdClient));
                 let (dialer, local) = (Dialer::to_members(layout)?, site.addresses.local_etcd());
+                // Before the start, which waits for a quorum.
+                let own = dialer.to([&local.into()]);
+                site.tasks.keep(status::of_datastore(kind, own.clone(), Some((dialer.clone(), layout.clone()))));
                 match kind {
                     Kind::Member => etcd::start(site, &dialer, removed.clone()).await?,
                     _ => remote::start(site, &dialer).await?,
                 }
-                (dialer.to([&local.into()]), flags(format!("https://{local}"), Some(&ca), Some(&client)), Some(dialer))
+                (own, flags(format!("https://{local}"), Some(&ca), Some(&client)), Some(dialer))
             }
         };
+        if members.is_none() {
+            site.tasks.keep(status::of_datastore(kind, etcd.clone(), None));
+        }
         wait_for("the datastore", || async { Ok(etcd.check().await?) }).await;
         Ok(Self { kind, keys: RawKeys(etcd), flags, members, removed })
     }

@@ -100,6 +100,20 @@ pub(super) async fn examine(dialer: &Dialer, members: Vec<Member>) -> Vec<Seen> 
     futures::future::join_all(members.into_iter().map(examine_one)).await
 }
 
+/// The same for an operator, with the leader.
+pub(crate) async fn survey(dialer: &Dialer, members: Vec<Member>) -> Vec<coracle_host::status::Member> {
+    let leaders = members.iter().map(async |member| status(dialer, member).await.ok().map(|status| status.leader));
+    let (leaders, seen) = tokio::join!(futures::future::join_all(leaders), examine(dialer, members.clone()));
+    let describe = |(Seen { member, is_healthy }, leader): (Seen, Option<u64>)| coracle_host::status::Member {
+        address: member.peer.host().to_owned(),
+        healthy: is_healthy,
+        leader: leader == Some(member.id),
+        learner: member.is_learner,
+        name: member.name,
+    };
+    seen.into_iter().zip(leaders).map(describe).collect()
+}
+
 pub(super) async fn add_learner(etcd: &Etcd, peer: &Backend) -> Result<(), Fault> {
     let request = pb::MemberAddRequest { peer_urls: vec![format!("https://{peer}")], is_learner: true };
     etcd.call(CALL_TIME, async |channel| ClusterClient::new(channel).member_add(request).await).await.map(drop)

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::entry::Retreat;
 pub(crate) use self::entry::find_members;
-pub(crate) use self::members::{Member, Peers, list, peer_address};
+pub(crate) use self::members::{Member, Peers, list, peer_address, survey};
 use self::monitor::{Exit, Monitor};
 use self::process::Beginning;
 use crate::datastore::Dialer;

@@ -23,9 +23,10 @@ use coracle_protocol::token::{Credential, Token, TokenError};
 use serde::{Deserialize, Serialize};
 
 use self::marker::Marker;
+pub(crate) use self::marker::labels;
 use self::plan::Action;
 use self::seal::UnsealError;
-pub(crate) use self::seal::scrypt_params;
+pub(crate) use self::seal::{FORMAT as SEAL_FORMAT, scrypt_params};
 use self::vault::Opened;
 pub(crate) use self::vault::{Held, TokenKind, Vault};
 use crate::datastore::Fault;

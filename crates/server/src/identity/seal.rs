@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Secrets;
 
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 /// scrypt with 32 MiB. The cost is stored with each record, so that it can be raised.
 const COST: Cost = Cost { log_n: 15, r: 8, p: 1 };
 /// A damaged record must not make us allocate without limit.

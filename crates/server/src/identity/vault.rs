@@ -75,8 +75,12 @@ impl Held {
 
     /// As in K3s, it tells which token a snapshot needs.
     pub(crate) fn token_hash(&self) -> String {
-        coracle_pki::sha256_hex(self.opened.password.as_bytes())[..12].to_owned()
+        token_hash(&self.opened.password)
     }
+}
+
+pub(super) fn token_hash(password: &str) -> String {
+    coracle_pki::sha256_hex(password.as_bytes())[..12].to_owned()
 }
 
 pub(crate) struct Vault {

@@ -85,6 +85,13 @@ impl Roll {
         agents.map(|(name, record)| (name.clone(), record.value.registered)).collect()
     }
 
+    /// The names whose passwords have no Secret yet, each with what has stood in the way.
+    pub(crate) fn pending(&self) -> Vec<(String, Option<String>)> {
+        let records = self.0.borrow();
+        let obstacle = |record: &Record| Some(record.pending.as_ref()?.obstacle.clone());
+        records.iter().filter_map(|(name, record)| Some((name.clone(), obstacle(&record.value)?))).collect()
+    }
+
     /// Ends when the enrollment is no longer honoured, and so never if there is none.
     pub(crate) async fn struck(&self, enrollment: Option<&Enrollment>) {
         let mut changes = self.0.clone();

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use coracle_components::release::Release;
 use coracle_components::{Component, Components};
 use coracle_config::{Datastore, Reset, Settings};
 use coracle_host::fs::{self, PathContext};
@@ -20,7 +21,7 @@ use crate::datastore::scratch::{self, COMPACTION_KEY, Scratch, Workshop};
 use crate::identity::{self, GivenTokens};
 use crate::layout::Layout;
 use crate::raw_keys::RawKeys;
-use crate::{Addresses, Error, etcd, servers};
+use crate::{Addresses, Error, etcd, servers, upgrade};
 
 /// Held by programs that are gone, whose successors would have to wait for them to expire.
 const STALE_LEASES: [&str; 2] =
@@ -41,19 +42,23 @@ pub async fn reset(settings: &Settings, addresses: &Addresses, asked: &Reset, ta
     [&layout.dir, &layout.db(), &work].into_iter().try_for_each(|dir| fs::create_private_dir(dir))?;
     let prepared = prepare(settings, addresses, asked, &work, &tasks).await;
     tasks.stop().await;
-    let outcome =
-        prepared.map_err(|error| Error::NotReset(error.into())).and_then(|()| swap.commit(&work.join("result")));
+    let outcome = prepared.map_err(|error| Error::NotReset(error.into())).and_then(|release| {
+        swap.commit(&work.join("result"))?;
+        // The folder now has that release's data, which is how an upgrade is undone.
+        Ok(release.record_in(&settings.paths.data_dir)?)
+    });
     mounts::remove_tree(&work)?;
     outcome
 }
 
+/// Returns the release that the data is of.
 async fn prepare(
     settings: &Settings,
     addresses: &Addresses,
     asked: &Reset,
     work: &Path,
     tasks: &Tasks,
-) -> Result<(), Error> {
+) -> Result<Release, Error> {
     let (layout, paths, file) = (&Layout::of(settings), &settings.paths, work.join("snapshot"));
     let own = [(layout.has_member(), Datastore::Etcd), (layout.database().exists(), Datastore::Sqlite)];
     let own = own.into_iter().find_map(|(is_there, kind)| is_there.then_some(kind));
@@ -80,6 +85,7 @@ async fn prepare(
         (Datastore::Sqlite, Some(_)) => workshop.sqlite(&file, Open::MustExist).await?,
         (_, None) => open_copy_of_own(&workshop, layout, from, work).await?,
     };
+    let release = upgrade::release_of_snapshot(&source.keys).await?;
     let (sealed, token) =
         identity::take_over(layout, &source.keys, GivenTokens::of(settings).server, Time::now_utc()).await?;
     let earlier = etcd::Peers::read(layout).map_or(0, |peers| peers.restored).max(swap::last_revision(layout));
@@ -97,7 +103,8 @@ async fn prepare(
                 .await?;
         }
     }
-    Ok(swap::complete(layout, &result, &sealed, &token, revision)?)
+    swap::complete(layout, &result, &sealed, &token, revision)?;
+    Ok(release)
 }
 
 /// With the write-ahead log, which after a power cut has writes that the database file lacks.

@@ -89,8 +89,8 @@ pub(crate) async fn register(site: &Site, keys: &RawKeys, has_data: bool) -> Res
     keys.update(&format!("{RECORDS}{name}"), claim).await
 }
 
-pub(crate) async fn count(keys: &RawKeys) -> Result<usize, Fault> {
-    Ok(keys.list::<Record>(RECORDS).await?.value.len())
+pub(crate) async fn names(keys: &RawKeys) -> Result<Vec<String>, Fault> {
+    Ok(keys.list::<Record>(RECORDS).await?.value.into_keys().collect())
 }
 
 pub(crate) async fn unregister(keys: &RawKeys, name: &str) -> Result<(), Fault> {

@@ -1,0 +1,24 @@
+//! A balancer's part of the status.
+
+use coracle_host::status::{self, Report, Severity};
+
+use crate::Balancer;
+use crate::pool::State;
+
+pub(crate) async fn report(balancer: Balancer) -> Report {
+    let (name, ranking, mut report) = (balancer.0.name, balancer.ranking(), Report::default());
+    let (is_cut_off, listed) = (ranking.iter().all(|(_, slot)| slot.state == State::Failed), balancer.backends());
+    for (backend, slot) in ranking {
+        // The configured server may be gone for good, and is not missed while the cluster does not list it.
+        if slot.state == State::Failed && (is_cut_off || listed.borrow().contains(&backend)) {
+            report.add_problem(
+                if is_cut_off { Severity::Failing } else { Severity::Degraded },
+                &format!("the server {backend} is unhealthy: {}", slot.cause.unwrap_or_default()),
+                "run `coracle status` there, and check the network to it",
+            );
+        }
+        let state = format!("{:?}", slot.state).to_lowercase();
+        report.backends.push(status::Backend { balancer: name.to_owned(), address: backend.to_string(), state });
+    }
+    report
+}

@@ -1,0 +1,133 @@
+//! The components that an executable carries.
+//!
+//! They follow the program as a zip file, which the loader ignores and `unzip` reads:
+//!
+//! ```text
+//! components.lock.toml   takes the place of the one that was compiled in
+//! archives/<sha256>      the originals, so they pass the same checks as downloads
+//! LICENCES.txt
+//! ```
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use coracle_host::fs::{self, FileError, PathContext};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::digest::Tally;
+use crate::error::Problem;
+use crate::lock::{Files, Pin, Recipe};
+use crate::unpack;
+
+/// It still leads to the running program after an upgrade has replaced the file.
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+const LOCK: &str = "components.lock.toml";
+const LICENCES: &str = "LICENCES.txt";
+/// The zip file's comment, and so the end of the executable, is this and the program's size.
+const MARK: &str = "coracle components, format 1, after byte ";
+const SIZE_DIGITS: usize = 12;
+
+#[derive(Debug)]
+pub(crate) struct Bundle {
+    executable: PathBuf,
+    program_size: u64,
+}
+
+impl Bundle {
+    pub(crate) fn own() -> Option<&'static Arc<Self>> {
+        static OWN: LazyLock<Option<Arc<Bundle>>> =
+            LazyLock::new(|| Bundle::of(Path::new(OWN_EXECUTABLE)).map(Arc::new));
+        OWN.as_ref()
+    }
+
+    pub(crate) fn of(executable: &Path) -> Option<Self> {
+        let (file, mut end) = (File::open(executable).ok()?, [0; MARK.len() + SIZE_DIGITS]);
+        let offset = file.metadata().ok()?.len().checked_sub(end.len() as u64)?;
+        file.read_exact_at(&mut end, offset).ok()?;
+        let program_size = str::from_utf8(&end).ok()?.strip_prefix(MARK)?.parse().ok()?;
+        Some(Self { executable: executable.to_owned(), program_size })
+    }
+
+    /// Writes `program` and all that it is to carry. The same input gives the same bytes.
+    pub(crate) fn write(
+        program: &Path,
+        (lock, licences): (&str, &str),
+        archives: &[(String, PathBuf)],
+        mut out: File,
+    ) -> io::Result<()> {
+        let bare = Self::of(program).map_or(u64::MAX, |earlier| earlier.program_size);
+        let program_size = io::copy(&mut File::open(program)?.take(bare), &mut out)?;
+        let mut zip = ZipWriter::new(out);
+        for (name, text) in [(LOCK, lock), (LICENCES, licences)] {
+            zip.start_file(name, SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Deflated))?;
+            zip.write_all(text.as_bytes())?;
+        }
+        for (sha256, path) in archives {
+            zip.start_file(entry(sha256), SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored))?;
+            io::copy(&mut BufReader::with_capacity(1 << 20, File::open(path)?), &mut zip)?;
+        }
+        zip.set_comment(format!("{MARK}{program_size:0SIZE_DIGITS$}"))?;
+        zip.finish()?.sync_all()
+    }
+
+    pub(crate) fn lock(&self) -> io::Result<String> {
+        io::read_to_string(self.open()?.by_name(LOCK)?)
+    }
+
+    pub(crate) fn has(&self, recipe: &Recipe) -> bool {
+        let has_all = |zip: ZipArchive<_>| {
+            recipe.archives.iter().all(|(pin, _)| zip.index_for_name(&entry(&pin.sha256)).is_some())
+        };
+        self.open().is_ok_and(has_all)
+    }
+
+    /// Checks an archive and unpacks it where it lies, so that it takes no room twice.
+    pub(crate) fn unpack(&self, pin: &Pin, files: &Files, folder: &Path) -> Result<(), Problem> {
+        let unreadable = |source| Problem::Unpack { name: pin.file_name().to_owned(), source };
+        let mut zip = self.open().map_err(unreadable)?;
+        let archive = zip.by_name_seek(&entry(&pin.sha256)).map_err(|error| unreadable(error.into()))?;
+        let (mut archive, mut tally) = (BufReader::with_capacity(64 << 10, archive), Tally::new());
+        io::copy(&mut archive, &mut tally).and_then(|_| archive.seek(SeekFrom::Start(0))).map_err(unreadable)?;
+        if tally.finish().0 != pin.sha256 {
+            return Err(Problem::DamagedExecutable(pin.file_name().to_owned()));
+        }
+        unpack::from_reader(archive, pin.file_name(), files, folder).map_err(unreadable)
+    }
+
+    /// Copies an archive out, unchecked.
+    pub(crate) fn extract(&self, sha256: &str, to: &Path) -> Result<(), FileError> {
+        let copy = || io::copy(&mut self.open()?.by_name_seek(&entry(sha256))?, &mut File::create(to)?);
+        copy().map(drop).at("write", to)
+    }
+
+    fn open(&self) -> io::Result<ZipArchive<BufReader<File>>> {
+        Ok(ZipArchive::new(BufReader::new(File::open(&self.executable)?))?)
+    }
+}
+
+fn entry(sha256: &str) -> String {
+    format!("archives/{sha256}")
+}
+
+/// The licences of all that this executable carries. `None` if it carries no components.
+pub fn licences() -> Option<io::Result<String>> {
+    Bundle::own().map(|bundle| io::read_to_string(bundle.open()?.by_name(LICENCES)?))
+}
+
+/// Copies the running program without the components that it may carry.
+pub fn copy_own_program(to: &Path, mode: u32) -> Result<(), FileError> {
+    let size = Bundle::own().map_or(u64::MAX, |bundle| bundle.program_size);
+    fs::copy_start_atomic(Path::new(OWN_EXECUTABLE), size, to, mode).map(drop)
+}
+
+/// Fails if this executable carries components and cannot read their list. Nothing else may be asked of it then.
+pub fn check_own_executable() -> Result<(), FileError> {
+    let remedy = |error| io::Error::other(format!("the file is damaged ({error}). Remedy: copy or download it again"));
+    let read =
+        |bundle: &Arc<Bundle>| bundle.lock().map(drop).map_err(remedy).at("read the components in", OWN_EXECUTABLE);
+    Bundle::own().map_or(Ok(()), read)
+}

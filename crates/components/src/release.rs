@@ -1,0 +1,144 @@
+//! Which release this is, which one a data folder has seen, and whether the one may follow the other.
+
+use std::fmt;
+use std::path::Path;
+
+use coracle_host::fs::{self, FileError};
+use serde::{Deserialize, Serialize};
+
+use crate::Component;
+use crate::version::Version;
+
+/// Rises with the format of anything that cannot be rebuilt: the SQLite store, and the cluster's sealed keys.
+pub const STORED_FORMAT: u32 = 1;
+const RECORD: &str = "release.json";
+
+/// A release. Later ones may only add fields that have defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    coracle: Version,
+    kubernetes: Version,
+    format: u32,
+}
+
+/// How far a release is ahead of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Not at all, or only by Coracle's own version, so the stored data stays as it is.
+    Harmless,
+    /// By Kubernetes or by a stored format, so only a snapshot leads back.
+    OneWay,
+}
+
+/// Why a release cannot follow another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It is older in some part.
+    Downgrade,
+    /// It leaves out this minor version of Kubernetes.
+    Skips(u32),
+}
+
+impl Release {
+    /// The last that left no record of itself.
+    pub const UNRECORDED: Self =
+        Self { coracle: Version::new([0, 1, 0]), kubernetes: Version::new([1, 34, 3]), format: 1 };
+
+    /// This executable's.
+    pub fn own() -> Self {
+        let version = |text| Version::find_in(text).unwrap_or(Version::new([0; 3]));
+        let kubernetes = version(Component::KubernetesServer.version());
+        Self { coracle: version(env!("CARGO_PKG_VERSION")), kubernetes, format: STORED_FORMAT }
+    }
+
+    /// Coracle's own version.
+    pub fn coracle(self) -> String {
+        self.coracle.to_string()
+    }
+
+    /// That of Kubernetes, without a leading `v`.
+    pub fn kubernetes(self) -> String {
+        self.kubernetes.to_string()
+    }
+
+    /// Judges a change from `earlier` to this one.
+    pub fn after(self, earlier: Self) -> Result<Step, Obstacle> {
+        let next_minor = earlier.kubernetes.minor() + 1;
+        if self.coracle < earlier.coracle || self.kubernetes < earlier.kubernetes || self.format < earlier.format {
+            Err(Obstacle::Downgrade)
+        } else if self.kubernetes.minor() > next_minor {
+            Err(Obstacle::Skips(next_minor))
+        } else if (self.kubernetes, self.format) == (earlier.kubernetes, earlier.format) {
+            Ok(Step::Harmless)
+        } else {
+            Ok(Step::OneWay)
+        }
+    }
+
+    /// The one that has last run in a data folder, if it has left a record.
+    pub fn recorded_in(data_dir: &Path) -> Result<Option<Self>, FileError> {
+        let (path, remedy) =
+            (data_dir.join(RECORD), "it is damaged. Remedy: delete it, and start the release that last ran here");
+        let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|_| std::io::Error::other(remedy));
+        fs::PathContext::at(fs::read_optional(&path)?.map(parse).transpose(), "read", &path)
+    }
+
+    /// Leaves that record.
+    pub fn record_in(self, data_dir: &Path) -> Result<(), FileError> {
+        let text = serde_json::json!(self).to_string() + "\n";
+        fs::write_atomic(&data_dir.join(RECORD), text, fs::PUBLIC_FILE).map(drop)
+    }
+
+    /// Removes it.
+    pub fn forget_in(data_dir: &Path) -> Result<(), FileError> {
+        fs::remove_file(&data_dir.join(RECORD))
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Coracle {} with Kubernetes {}", self.coracle, self.kubernetes)?;
+        if self.format == STORED_FORMAT { Ok(()) } else { write!(f, " and data of format {}", self.format) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releases_go_forward_by_at_most_one_minor_version() {
+        let release = |coracle, kubernetes, format| Release {
+            coracle: Version::new(coracle),
+            kubernetes: Version::new(kubernetes),
+            format,
+        };
+        let earlier = release([0, 2, 0], [1, 33, 4], 2);
+        for (later, verdict) in [
+            (earlier, Ok(Step::Harmless)),
+            (release([0, 10, 0], [1, 33, 4], 2), Ok(Step::Harmless)),
+            (release([0, 2, 0], [1, 33, 10], 2), Ok(Step::OneWay)),
+            (release([0, 2, 0], [1, 34, 0], 2), Ok(Step::OneWay)),
+            (release([0, 3, 0], [1, 33, 4], 3), Ok(Step::OneWay)),
+            (release([0, 2, 0], [1, 35, 0], 2), Err(Obstacle::Skips(34))),
+            (release([0, 3, 0], [1, 33, 3], 2), Err(Obstacle::Downgrade)),
+            (release([0, 3, 0], [1, 32, 9], 2), Err(Obstacle::Downgrade)),
+            (release([0, 3, 0], [1, 34, 0], 1), Err(Obstacle::Downgrade)),
+            (release([0, 1, 9], [1, 34, 0], 2), Err(Obstacle::Downgrade)),
+        ] {
+            assert_eq!(later.after(earlier), verdict, "{later}");
+        }
+    }
+
+    #[test]
+    fn a_record_of_format_1_is_read_with_later_fields_and_a_damaged_one_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let read = |text: &str| {
+            std::fs::write(dir.path().join(RECORD), text).unwrap();
+            Release::recorded_in(dir.path()).map_err(|error| coracle_host::error_chain(&error))
+        };
+        let record = r#"{"coracle":"0.1.0","kubernetes":"1.34.3","format":1,"later":true}"#;
+        assert_eq!(read(record), Ok(Some(Release::UNRECORDED)));
+        assert!(read("").unwrap_err().contains("release.json: it is damaged. Remedy"));
+    }
+}

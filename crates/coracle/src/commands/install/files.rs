@@ -1,0 +1,99 @@
+//! The files of an installation.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use clap::ArgMatches;
+use coracle_config::Paths;
+use coracle_host::fs::{self, PRIVATE_FILE, PUBLIC_FILE};
+
+use super::record::Record;
+use super::service::Service;
+use crate::commands::{manual, print, text_of};
+
+const EXECUTABLE: u32 = 0o755;
+const LINKS: [&str; 2] = ["kubectl", "ctr"];
+const SCRIPTS: [(&str, &str); 2] =
+    [("coracle-uninstall.sh", "uninstall --yes"), ("coracle-killall.sh", "reset --keep-data --yes")];
+
+/// Some systems keep all of `/usr` read-only.
+pub fn default_bin_dir() -> PathBuf {
+    let is_writable = rustix::fs::access("/usr/local/bin", rustix::fs::Access::WRITE_OK).is_ok();
+    if is_writable { "/usr/local/bin" } else { "/opt/bin" }.into()
+}
+
+/// Without a `service`, the unit and its variables stay as they are.
+pub fn write(
+    record: &mut Record,
+    paths: &Paths,
+    service: Option<&Service>,
+    matches: &ArgMatches,
+) -> anyhow::Result<()> {
+    let (program, is_read_only) = (record.program(), matches.get_flag("bin-dir-read-only"));
+    ensure!(!is_read_only || program.is_file(), "{} is missing, and may not be written", program.display());
+    let is_plain =
+        |dir: &&PathBuf| dir.to_str().is_some_and(|dir| !dir.contains(|c: char| c.is_control() || "'\"\\".contains(c)));
+    ensure!(
+        [&record.bin_dir, &record.systemd_dir].iter().all(is_plain),
+        "systemd takes no quotes, backslashes or line breaks in folders' names"
+    );
+
+    let unit = record.systemd_dir.join(&record.unit);
+    let (variables, kind) = (unit.with_added_extension("env"), text_of(matches, "type").unwrap_or_default());
+    let of_service = service.into_iter().flat_map(|service| {
+        [
+            (variables.clone(), service.variables(), PRIVATE_FILE),
+            (unit.clone(), service.unit(&program, &variables, kind), PUBLIC_FILE),
+        ]
+    });
+    let of_service: Vec<_> = of_service.collect();
+    let (extras, links) = if is_read_only { Default::default() } else { (extras(record)?, links(record, matches)) };
+    let was_outdated = record.outdated_mark().exists();
+
+    // The record and the mark come first, so that a run that is cut short loses no file and no restart.
+    record.files.extend(of_service.iter().map(|(path, ..)| path).chain(extras.iter().map(|(path, ..)| path)).cloned());
+    record.files.extend(links.iter().cloned().chain((!is_read_only).then(|| program.clone())));
+    record.write(paths)?;
+    if record.outdated_mark().parent().is_some_and(Path::exists) {
+        fs::write_atomic(&record.outdated_mark(), "", PUBLIC_FILE)?;
+    }
+    let mut written = Vec::new();
+    if !is_read_only && fs::copy_start_atomic(Path::new("/proc/self/exe"), u64::MAX, &program, EXECUTABLE)? {
+        written.push(program.clone());
+    }
+    for (path, content, mode) in of_service {
+        written.extend(fs::write_atomic(&path, content, mode)?.then_some(path));
+    }
+    if written.is_empty() && !was_outdated {
+        fs::remove_file(&record.outdated_mark())?;
+    }
+    extras.into_iter().try_for_each(|(path, content, mode)| fs::write_atomic(&path, content, mode).map(drop))?;
+    for link in links.into_iter().filter(|link| link.read_link().ok().as_ref() != Some(&program)) {
+        fs::symlink_atomic(&program, &link)?;
+        written.push(link);
+    }
+    written.iter().try_for_each(|path| print(format_args!("Wrote {}", path.display())).map(drop))
+}
+
+/// What the running service does not depend on.
+fn extras(record: &Record) -> std::io::Result<Vec<(PathBuf, Vec<u8>, u32)>> {
+    let word = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
+    let (program, data_dir) = (word(&record.program()), word(&record.data_dir));
+    let scripts = SCRIPTS.map(|(name, command)| {
+        let script = format!("#!/bin/sh\nCORACLE_DATA_DIR={data_dir} exec {program} {command} \"$@\"\n");
+        (record.bin_dir.join(name), script.into_bytes(), EXECUTABLE)
+    });
+    // man and the shells look beside a folder that is called bin.
+    let share = record.bin_dir.ends_with("bin").then(|| manual::files(&record.bin_dir.with_file_name("share")));
+    let manual = share.transpose()?.into_iter().flatten().map(|(path, content)| (path, content, PUBLIC_FILE));
+    Ok(scripts.into_iter().chain(manual).collect())
+}
+
+fn links(record: &Record, matches: &ArgMatches) -> Vec<PathBuf> {
+    let is_wanted = |name: &&str| match text_of(matches, "links") {
+        Some("skip") => false,
+        Some("force") => true,
+        _ => coracle_host::find_program(name).is_none() && record.bin_dir.join(name).symlink_metadata().is_err(),
+    };
+    LINKS.into_iter().filter(is_wanted).map(|name| record.bin_dir.join(name)).collect()
+}

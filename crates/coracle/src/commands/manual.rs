@@ -1,0 +1,49 @@
+//! Man pages and completion scripts, made from the commands themselves.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
+use coracle_host::fs;
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/coracle"),
+    (Shell::Zsh, "zsh/site-functions/_coracle"),
+    (Shell::Fish, "fish/vendor_completions.d/coracle.fish"),
+];
+
+pub fn command() -> Command {
+    Command::new("manual")
+        .about("Write the man pages and the shells' completions")
+        .arg(Arg::new("dir").required(true).value_parser(value_parser!(PathBuf)).help("A folder like /usr/local/share"))
+}
+
+pub fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    let dir = matches.get_one::<PathBuf>("dir").cloned().unwrap_or_default();
+    for (path, content) in files(&dir)? {
+        fs::write_atomic(&path, content, fs::PUBLIC_FILE)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn completion(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::cli::command(), "coracle", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+/// The path below `share` and the content of each.
+pub fn files(share: &Path) -> std::io::Result<Vec<(PathBuf, Vec<u8>)>> {
+    let mut files = Vec::from(COMPLETIONS.map(|(shell, path)| (share.join(path), completion(shell).into_bytes())));
+    let mut top = crate::cli::command().disable_help_subcommand(true);
+    top.build();
+    let mut pending = vec![top];
+    while let Some(command) = pending.pop() {
+        pending.extend(command.get_subcommands().cloned());
+        let (page, mut content) = (clap_mangen::Man::new(command), Vec::new());
+        page.render(&mut content)?;
+        files.push((share.join("man/man1").join(page.get_filename()), content));
+    }
+    Ok(files)
+}

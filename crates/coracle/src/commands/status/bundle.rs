@@ -1,0 +1,81 @@
+//! `coracle status --bundle`: what somebody who helps will ask for.
+//!
+//! Only files that are named here go in, so no key, kubeconfig, datastore, manifest, audit log or pod's log can.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::process::Command;
+
+use coracle_components::Components;
+use coracle_config::Paths;
+use coracle_host::{fs, systemd};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::redaction::Redactor;
+use super::socket::Account;
+
+const CHILDREN: [&str; 8] = [
+    "containerd",
+    "cri-dockerd",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubelet",
+];
+const MAX_LOG_BYTES: u64 = 2 << 20;
+
+pub fn write(file: &Path, paths: &Paths, account: &Account, status: String) -> anyhow::Result<()> {
+    let components = Components::new(&paths.components_dir).list();
+    let components = components.iter().map(|s| format!("{} {} {} {}\n", s.component, s.version, s.source, s.state));
+    let host = ["/proc/version", "/etc/os-release", "/proc/uptime", "/proc/loadavg", "/proc/meminfo"];
+    let mut texts = vec![
+        ("status.json".to_owned(), status),
+        ("settings.txt".to_owned(), account.settings.clone()),
+        ("components.txt".to_owned(), components.collect()),
+        ("host.txt".to_owned(), host.iter().filter_map(|file| std::fs::read_to_string(file).ok()).collect()),
+        ("logs/coracle.log".to_owned(), account.log.clone()),
+        ("logs/journal.log".to_owned(), journal(paths).unwrap_or_default()),
+    ];
+    for name in CHILDREN.map(|child| format!("{child}.log")) {
+        texts.push((format!("logs/{name}"), end_of(&paths.logs_dir().join(name)).unwrap_or_default()));
+    }
+
+    let stored =
+        [paths.server_dir().join("token"), paths.server_dir().join("agent-token"), paths.node_dir.join("password")];
+    let stored = stored.iter().filter_map(|file| std::fs::read_to_string(file).ok());
+    let redactor = Redactor::new(&Vec::from_iter(stored.chain(account.secrets.iter().cloned())))?;
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (name, text) in texts.iter().filter(|(_, text)| !text.is_empty()) {
+        let (text, mut header) = (redactor.clear(text), tar::Header::new_gnu());
+        header.set_size(text.len() as u64);
+        header.set_mode(fs::PRIVATE_FILE);
+        header.set_mtime(coracle_pki::Time::now_utc().unix_timestamp().try_into().unwrap_or_default());
+        archive.append_data(&mut header, Path::new("coracle-bundle").join(name), text.as_bytes())?;
+    }
+    anyhow::ensure!(
+        file.symlink_metadata().ok().is_none_or(|existing| existing.is_file()),
+        "{} is not a plain file. Remedy: name another",
+        file.display()
+    );
+    Ok(fs::write_atomic(file, archive.into_inner()?.finish()?, fs::PRIVATE_FILE).map(drop)?)
+}
+
+fn journal(paths: &Paths) -> Option<String> {
+    let unit = systemd::recorded_unit(&paths.run_dir).or_else(|| crate::commands::install::installed_unit(paths))?;
+    let output = Command::new("journalctl").args(["--no-pager", "--lines=5000", &format!("--unit={unit}")]).output();
+    Some(String::from_utf8_lossy(&output.ok()?.stdout).into_owned())
+}
+
+/// From the first whole entry on, since the rest of one that is cut could not be recognized as a secret.
+fn end_of(log: &Path) -> std::io::Result<String> {
+    let (mut file, mut bytes) = (File::open(log)?, Vec::new());
+    let start = file.metadata()?.len().saturating_sub(MAX_LOG_BYTES);
+    file.seek(SeekFrom::Start(start))?;
+    file.take(MAX_LOG_BYTES).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.split_inclusive('\n').skip(usize::from(start > 0)).skip_while(|line| line.starts_with('\t')).collect())
+}

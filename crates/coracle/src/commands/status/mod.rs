@@ -1,0 +1,159 @@
+//! `coracle status`: what the running process says of itself, and what the files say. It never asks the API.
+
+mod bundle;
+mod redaction;
+mod screen;
+mod socket;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::{Arg, ArgMatches, Command, value_parser};
+use coracle_components::release::Release;
+use coracle_config::{Loader, Paths, Role, path_flags};
+use coracle_host::lock::FolderLock;
+use coracle_host::status::{Report, Severity};
+use coracle_host::systemd;
+use coracle_pki::{Health, Time};
+use coracle_protocol::certificates::Holdings;
+use serde::Serialize;
+
+use self::socket::Account;
+pub use self::socket::{Phase, Reporter};
+use super::{output_flag, print, print_as};
+
+/// 1 is any failure, and 2 a wrong command line.
+const DEGRADED: u8 = 3;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    /// `healthy`, `degraded` or `failing`.
+    health: &'static str,
+    node: String,
+    role: String,
+    phase: Phase,
+    version: Option<String>,
+    kubernetes_version: Option<String>,
+    certificates: Certificates,
+    #[serde(flatten)]
+    report: Report,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Certificates {
+    count: usize,
+    first_to_expire: Option<PathBuf>,
+    residual_seconds: Option<i64>,
+}
+
+pub fn command() -> Command {
+    let bundle = Arg::new("bundle").long("bundle").value_name("FILE").value_parser(value_parser!(PathBuf));
+    Command::new("status")
+        .about("Show how this node is doing. Exits with 0 if healthy, 1 if failing and 3 if degraded")
+        .args(path_flags())
+        .arg(output_flag())
+        .arg(bundle.help("Write the status, the settings and the logs, without secrets, to this tar.gz file"))
+}
+
+pub fn run(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    ensure!(coracle_host::kernel::is_root(), "only root can see the status. Remedy: run this through sudo");
+    let paths = loader.paths()?;
+    let account = account(loader, &paths);
+    let status = judge(&account, &paths);
+    if let Some(file) = matches.get_one::<PathBuf>("bundle") {
+        bundle::write(file, &paths, &account, serde_json::to_string_pretty(&status)?)?;
+        return print(format_args!("Wrote {}. It has names and addresses, and no secrets.", file.display()));
+    }
+    print_as(matches, &status, || screen::render(&status, Time::now_utc().unix_timestamp()))?;
+    Ok(match status.report.problems.first().map(|problem| problem.severity) {
+        None => ExitCode::SUCCESS,
+        Some(Severity::Degraded) => DEGRADED.into(),
+        Some(Severity::Failing) => ExitCode::FAILURE,
+    })
+}
+
+/// The process's own, or else one made from the files.
+fn account(loader: &Loader, paths: &Paths) -> Account {
+    let silence = match Account::ask(&paths.run_dir) {
+        Ok(account) => return account,
+        Err(silence) => silence,
+    };
+    let is_agent = paths.agent_dir().exists() && !paths.server_dir().join("tls").exists();
+    let loaded = loader.load(if is_agent { Role::Agent } else { Role::Server });
+    let mut account = loaded.as_ref().map(Account::of_settings).unwrap_or_default();
+    let folder = loaded.as_ref().map(|loaded| loaded.settings.snapshots.dir.clone());
+    let folder = folder.unwrap_or_else(|_| coracle_config::snapshots::default_dir(paths));
+    account.role = if is_agent { "agent" } else { "server" }.to_owned();
+    account.release = Release::recorded_in(&paths.data_dir).ok().flatten();
+    account.report.last_snapshot = coracle_snapshots::latest_in(&folder, paths);
+
+    let (cause, remedy) = match (FolderLock::holder(&paths.run_dir), systemd::recorded_unit(&paths.run_dir)) {
+        (Some(process), _) => {
+            (format!("Coracle runs as process {}, and gives no status: {silence}", process.pid()), "restart it".into())
+        }
+        (None, unit) => (
+            "Coracle is not running".to_owned(),
+            match unit.or_else(|| super::install::installed_unit(paths)) {
+                Some(unit) => format!("read `journalctl -u {unit}`, and run `systemctl start {unit}`"),
+                None => format!("run `coracle {}`, or `coracle install`", account.role),
+            },
+        ),
+    };
+    account.report.add_problem(Severity::Failing, &cause, &remedy);
+    let obstacles =
+        [loaded.err().map(|error| error.to_string()), super::upgrade::check(paths).err().map(|e| e.to_string())];
+    for obstacle in obstacles.into_iter().flatten() {
+        account.report.add_problem(Severity::Failing, &obstacle, "correct that setting");
+    }
+    account
+}
+
+fn judge(account: &Account, paths: &Paths) -> Status {
+    let (mut report, now) = (account.report.clone(), Time::now_utc());
+    match account.phase {
+        Phase::Starting => report.add_problem(Severity::Failing, "Coracle is starting", "wait, or read its log"),
+        Phase::Removed => report.add_problem(
+            Severity::Failing,
+            "this server has been removed from the cluster",
+            "restart Coracle to join again, or run `coracle reset`",
+        ),
+        Phase::Running | Phase::Stopped => {}
+    }
+    let findings = Holdings::found_in(paths).survey(now);
+    for finding in findings.iter().filter(|finding| finding.health != Health::Good) {
+        let file = finding.file.display();
+        let (severity, cause) = match finding.health {
+            Health::Bad(defect) => (Severity::Failing, format!("{file} {defect}")),
+            _ => (Severity::Degraded, format!("{file} expires soon")),
+        };
+        let remedy = match finding.is_ca {
+            true => "run `coracle certificate rotate-ca` on a server",
+            false => "check the clock. Coracle renews it while it runs and reaches a server",
+        };
+        report.add_problem(severity, &cause, remedy);
+    }
+    let first = findings.iter().filter_map(|finding| Some((finding.expires?, &finding.file))).min();
+    report.problems.sort();
+    report.problems.dedup();
+    Status {
+        health: match report.problems.first().map(|problem| problem.severity) {
+            None => "healthy",
+            Some(Severity::Degraded) => "degraded",
+            Some(Severity::Failing) => "failing",
+        },
+        node: account.node.clone(),
+        role: account.role.clone(),
+        phase: account.phase,
+        version: account.release.map(Release::coracle),
+        kubernetes_version: account.release.map(Release::kubernetes),
+        certificates: Certificates {
+            count: findings.len(),
+            first_to_expire: first.map(|(_, file)| file.clone()),
+            residual_seconds: first.map(|(end, _)| (end - now).whole_seconds()),
+        },
+        report,
+    }
+}

@@ -1,0 +1,109 @@
+//! The status as one screen, however large the cluster is.
+
+use coracle_host::status::{Child, Datastore, Member, Problem, Tunnel};
+
+use super::Status;
+use crate::commands::certificate::roughly;
+
+const MAX_LISTED: usize = 8;
+const MAX_CAUSE_CHARS: usize = 400;
+
+pub fn render(status: &Status, now: i64) -> String {
+    let Status { health, node, role, report, certificates, .. } = status;
+    let versions = status.version.iter().zip(&status.kubernetes_version);
+    let expiry = certificates.first_to_expire.as_ref().zip(certificates.residual_seconds).map(|(file, seconds)| {
+        let name = file.file_name().unwrap_or_default().display();
+        format!("{}; {name} is the first to expire, in {}", certificates.count, roughly(seconds))
+    });
+    let snapshot = report.last_snapshot.as_ref().map(|last| format!("{}, {} ago", last.name, roughly(now - last.time)));
+    let pending = list(report.pending_passwords.iter().cloned());
+    let on_servers = |text: Option<String>| text.or((role == "server").then(|| "none".to_owned()));
+    let rows = [
+        ("Node", Some(format!("{node} ({role}) is {health}"))),
+        ("Release", list(versions.map(|(ours, theirs)| format!("Coracle {ours} with Kubernetes {theirs}")))),
+        ("Children", list(report.children.iter().map(child))),
+        ("Datastore", report.datastore.as_ref().map(datastore)),
+        ("Members", list(report.datastore.iter().flat_map(|datastore| &datastore.members).map(member))),
+        ("Backends", list(report.backends.iter().map(|backend| format!("{} ({})", backend.address, backend.state)))),
+        ("Tunnels", tunnels(&report.tunnels)),
+        ("Certificates", expiry),
+        ("Last snapshot", on_servers(snapshot)),
+        ("Pending passwords", on_servers(pending)),
+    ];
+    let mut lines: Vec<_> = rows.into_iter().filter_map(|(name, text)| Some(format!("{name:19}{}", text?))).collect();
+    for Problem { severity, cause, remedy } in report.problems.iter().take(MAX_LISTED) {
+        let label = format!("{severity:?}:");
+        lines.extend([String::new(), format!("{label} {cause:.MAX_CAUSE_CHARS$}"), format!("  Remedy: {remedy}")]);
+    }
+    if let Some(more @ 1..) = report.problems.len().checked_sub(MAX_LISTED) {
+        lines.push(format!("`-o json` has {more} more problems."));
+    }
+    // Causes quote other people's text, which must not steer the terminal.
+    lines.iter().map(|line| line.replace(char::is_control, " ")).collect::<Vec<_>>().join("\n")
+}
+
+fn child(Child { name, pid, exits, .. }: &Child) -> String {
+    match (pid, exits) {
+        (None, _) => format!("{name} (down)"),
+        (_, 0) => name.clone(),
+        _ => format!("{name} (restarts: {exits})"),
+    }
+}
+
+fn datastore(Datastore { kind, healthy, .. }: &Datastore) -> String {
+    format!("{kind}, {}", if *healthy { "serving" } else { "not serving" })
+}
+
+fn member(Member { name, address, healthy, leader, learner }: &Member) -> String {
+    let notes = [(!healthy, ", down"), (*leader, ", leader"), (*learner, ", learner")];
+    let notes: String = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    format!("{name} ({address}{notes})")
+}
+
+fn tunnels(tunnels: &[Tunnel]) -> Option<String> {
+    let open = |incoming, word| {
+        let open = tunnels.iter().filter(|tunnel| tunnel.incoming == incoming && tunnel.open);
+        list(open.map(|tunnel| tunnel.peer.clone())).map(|peers| format!("{word} {peers}"))
+    };
+    let parts: Vec<_> = [open(true, "from"), open(false, "to")].into_iter().flatten().collect();
+    (!tunnels.is_empty()).then(|| if parts.is_empty() { "none is open".to_owned() } else { parts.join("; ") })
+}
+
+/// `None` for no items.
+fn list(items: impl Iterator<Item = String>) -> Option<String> {
+    let mut items: Vec<_> = items.collect();
+    if let Some(more @ 1..) = items.len().checked_sub(MAX_LISTED) {
+        items.splice(MAX_LISTED.., [format!("and {more} more")]);
+    }
+    (!items.is_empty()).then(|| items.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_host::status::{Report, Severity};
+
+    use super::*;
+    use crate::commands::status::{Certificates, Phase};
+
+    #[test]
+    fn a_large_cluster_in_trouble_fits_a_screen_and_cannot_steer_it() {
+        let tunnel = |number| Tunnel { peer: format!("a{number}"), incoming: true, open: true };
+        let mut report = Report { tunnels: (0..500).map(tunnel).collect(), ..Report::default() };
+        (0..30).for_each(|_| report.add_problem(Severity::Degraded, &"\x1b[2J\n".repeat(900), "wait"));
+        let certificates = Certificates { count: 0, first_to_expire: None, residual_seconds: None };
+        let (node, role, phase) = ("s1".to_owned(), "server".to_owned(), Phase::Running);
+        let status = Status {
+            health: "degraded",
+            node,
+            role,
+            phase,
+            version: None,
+            kubernetes_version: None,
+            certificates,
+            report,
+        };
+        let screen = render(&status, 0);
+        assert!(screen.contains("a7, and 492 more") && screen.ends_with("22 more problems."), "{screen}");
+        assert!(screen.lines().count() < 32 && screen.len() < 4000 && !screen.contains('\x1b'), "{screen}");
+    }
+}

@@ -1,0 +1,61 @@
+//! Being a service of systemd, and giving it orders.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use sd_notify::NotifyState;
+
+use crate::fs::{self, FileError};
+
+const UNIT_RECORD: &str = "unit";
+
+/// systemctl could not be run, or has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("`systemctl {command}` failed: {cause}")]
+pub struct SystemctlError {
+    command: String,
+    cause: String,
+}
+
+/// Whether systemd manages this host.
+pub fn is_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// Runs systemctl, and returns what it has printed.
+pub fn systemctl(arguments: &[&str]) -> Result<String, SystemctlError> {
+    let failed = |cause: String| SystemctlError { command: arguments.join(" "), cause };
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    let output = Command::new("systemctl").args(arguments).stdin(Stdio::null()).output();
+    let output = output.map_err(|error| failed(error.to_string()))?;
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(failed(text(&output.stderr))) }
+}
+
+/// Ends the start of a unit of the type `notify`. Anywhere else it does nothing.
+pub fn announce_ready(status: &str) {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(status)]) {
+        tracing::warn!("cannot tell systemd that the start is complete: {error}");
+    }
+}
+
+/// Notes which unit, if any, would start this process again.
+pub fn record_own_unit(run_dir: &Path) -> Result<(), FileError> {
+    // A process that a user or a script has started is in somebody's unit too, such as that of sshd.
+    let is_main = std::env::var_os("INVOCATION_ID").is_some() && std::os::unix::process::parent_id() == 1;
+    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own_pid = std::process::id().to_string();
+    let main_pid = |unit: &str| systemctl(&["show", "--property=MainPID", "--value", "--", unit]).ok();
+    match unit_in(&cgroups).filter(|unit| is_main && main_pid(unit) == Some(own_pid)) {
+        Some(unit) => fs::write_atomic(&run_dir.join(UNIT_RECORD), unit, fs::PUBLIC_FILE).map(drop),
+        None => fs::remove_file(&run_dir.join(UNIT_RECORD)),
+    }
+}
+
+/// The unit that has last run Coracle since the host booted.
+pub fn recorded_unit(run_dir: &Path) -> Option<String> {
+    std::fs::read_to_string(run_dir.join(UNIT_RECORD)).ok().filter(|_| is_running())
+}
+
+fn unit_in(cgroups: &str) -> Option<&str> {
+    cgroups.lines().filter_map(|line| line.rsplit('/').next()).find(|name| name.ends_with(".service"))
+}

@@ -1,0 +1,76 @@
+//! A server's parts of the status. None of them needs the API.
+
+use std::sync::Arc;
+
+use coracle_host::status::{self, Report, Severity, Tunnel, Witness};
+
+use crate::datastore::{Dialer, Etcd, Kind};
+use crate::etcd::{self, Peers};
+use crate::layout::Layout;
+use crate::routes::Routes;
+
+pub(crate) fn of_datastore(kind: Kind, etcd: Etcd, members: Option<(Dialer, Layout)>) -> Witness {
+    Witness::new("the datastore", (kind, etcd, members), datastore)
+}
+
+pub(crate) fn of_routes(routes: Arc<Routes>) -> Witness {
+    Witness::new("the API", routes, api_and_nodes)
+}
+
+async fn datastore((kind, etcd, members): (Kind, Etcd, Option<(Dialer, Layout)>)) -> Report {
+    // The stored list, because without a quorum etcd gives none.
+    let members = async {
+        let (dialer, layout) = members?;
+        Some(etcd::survey(&dialer, Peers::read(&layout)?.members).await)
+    };
+    let (check, members) = tokio::join!(etcd.check(), members);
+    let (members, mut report) = (members.unwrap_or_default(), Report::default());
+    let (kind, remedy) = match kind {
+        Kind::Sqlite => ("sqlite", "check the data folder's disk"),
+        Kind::External => ("external", "check the etcd at --datastore-endpoint, and the network to it"),
+        Kind::Member | Kind::Remote => (
+            "etcd",
+            "start Coracle on a majority of the servers. If they are gone for good, run one with --cluster-reset",
+        ),
+    };
+    match &check {
+        Err(fault) => report.add_problem(Severity::Failing, &format!("the datastore does not serve: {fault}"), remedy),
+        Ok(_) => {
+            members.iter().filter(|member| !member.healthy).for_each(|status::Member { name, address, .. }| {
+                let remedy = "run `coracle status` there. If it is gone for good, delete its Node";
+                report.add_problem(Severity::Degraded, &format!("the etcd member {name} ({address}) is down"), remedy);
+            })
+        }
+    }
+    Report { datastore: Some(status::Datastore { kind: kind.to_owned(), healthy: check.is_ok(), members }), ..report }
+}
+
+async fn api_and_nodes(routes: Arc<Routes>) -> Report {
+    let mut report = Report::default();
+    if routes.readiness.has_apiserver()
+        && let Err(cause) = routes.readiness.check().await
+    {
+        let remedy = "look for the cause in kube-apiserver.log, if the datastore serves";
+        report.add_problem(Severity::Failing, &format!("this server's API is down: {cause}"), remedy);
+    }
+    if routes.takes_tunnels {
+        let agents = routes.names.roll.agents().into_iter().filter(|(_, has_node)| *has_node).map(|(name, _)| name);
+        let servers = routes.directory.names().into_iter().filter(|name| routes.hub.is_connected(name));
+        let tunnel = |peer: String| Tunnel { open: routes.hub.is_connected(&peer), incoming: true, peer };
+        report.tunnels = agents.chain(servers).map(tunnel).collect();
+        let missing: Vec<_> = report.tunnels.iter().filter(|tunnel| !tunnel.open).map(|tunnel| &*tunnel.peer).collect();
+        if !missing.is_empty() {
+            let cause = format!("these nodes have no tunnel to this server: {}", missing.join(", "));
+            let remedy = "run `coracle status` on them, or delete the Nodes of those that are gone";
+            report.add_problem(Severity::Degraded, &cause, remedy);
+        }
+    }
+    for (name, obstacle) in routes.names.roll.pending() {
+        if let Some(obstacle) = obstacle {
+            let cause = format!("the password of node {name} has no Secret yet: {obstacle}");
+            report.add_problem(Severity::Degraded, &cause, "mend what refuses Secrets; the node works meanwhile");
+        }
+        report.pending_passwords.push(name);
+    }
+    report
+}

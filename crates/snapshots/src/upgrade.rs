@@ -1,0 +1,46 @@
+//! The snapshot before an upgrade. It is taken before the server has anything else running, and stays local.
+
+use coracle_config::Settings;
+use coracle_etcd_api::etcdserverpb::SnapshotResponse;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::folder::Folder;
+use crate::operations::{Job, Tally, prune_store};
+use crate::origin::Owner;
+use crate::save::write_locally;
+use crate::store::{Extra, Store};
+use crate::{Error, now, transfer};
+
+const NAME: &str = "pre-upgrade";
+
+/// Where such a snapshot comes from.
+pub enum Source {
+    /// A datastore that runs.
+    Running(Channel),
+    /// What one would answer.
+    AtRest(BoxStream<'static, Result<SnapshotResponse, Status>>),
+}
+
+/// Saves it, and returns its path. Earlier ones are pruned as any others are.
+pub async fn save_before_upgrade(
+    settings: &Settings,
+    (cluster_id, token_hash): (String, String),
+    source: Source,
+) -> Result<std::path::PathBuf, Error> {
+    let (folder, own) = (Folder::new(&settings.snapshots.dir, &settings.paths), &settings.snapshots);
+    let job = Job { folder: folder.clone(), s3: None, compress: own.compress, retention: own.retention, prunes: true };
+    let owner = Owner::load(&settings.paths, &settings.node.name, &cluster_id)?;
+    let bytes = async {
+        Ok(match source {
+            Source::Running(channel) => transfer::from_datastore(channel).await?.left_stream(),
+            Source::AtRest(responses) => transfer::from_responses(responses).right_stream(),
+        })
+    };
+    let snapshot = write_locally(&job, &owner, owner.origin(NAME, now(), token_hash), Extra::new(), bytes).await?;
+    // An old one that stays is no reason to refuse the upgrade.
+    prune_store(&Store::Local(folder.clone()), &job, &owner, NAME, Some(&snapshot.file), &mut Tally::default()).await;
+    Ok(folder.path(&snapshot.file))
+}
