@@ -21,6 +21,11 @@
     get_checksum: false
   register: coracle_data
 
+- name: Look for the service
+  ansible.builtin.systemd:
+    name: "{{ _coracle_unit }}"
+  register: coracle_unit
+
 - name: Read which snapshot has been restored and cleaned up after
   ansible.builtin.slurp:
     src: "{{ item }}"
@@ -36,6 +41,7 @@
       name: "{{ coracle_node_name | trim | lower }}"
       url: "https://{{ '[%s]' % coracle_address if ':' in coracle_address else coracle_address }}:6443"
       data_dir: "{{ coracle_data_dir }}"
+      is_running: "{{ coracle_unit.status.ActiveState == 'active' }}"
       has_data: "{{ coracle_data.stat.exists }}"
       restored: "{{ coracle_marks.results[0].content | default('') | b64decode }}"
       cleaned: "{{ coracle_marks.results[1].content | default('') | b64decode }}"
@@ -43,16 +49,20 @@
 - name: Decide what to do
   vars:
     servers: "{{ _coracle_servers | map('extract', hostvars, 'coracle_host') | list }}"
-    members: "{{ _coracle_servers | zip(servers) | selectattr('1.has_data') | map('first') | list }}"
+    with_data: "{{ _coracle_servers | zip(servers) | selectattr('1.has_data') | list }}"
+    # A restore that was cut short may have left some with the data from before it.
+    members: >-
+      {{ (with_data | selectattr('1.restored', 'eq', _coracle_snapshot) if _coracle_snapshot else with_data)
+         | map('first') | list }}
     restoring: "{{ _coracle_snapshot != '' and _coracle_snapshot not in servers | map(attribute='restored') }}"
   ansible.builtin.set_fact:
     coracle_restoring: "{{ restoring }}"
     coracle_cleaning: >-
       {{ coracle_cleanup_on_restore | bool and _coracle_snapshot != ''
          and (restoring or _coracle_snapshot not in servers | map(attribute='cleaned')) }}
-    coracle_first: "{{ (_coracle_servers if restoring else members + _coracle_servers) | first }}"
-    coracle_has_cluster: "{{ inventory_hostname in members and not restoring }}"
-    coracle_is_new_cluster: "{{ restoring or members | length == 0 }}"
+    coracle_first: "{{ (members + _coracle_servers) | first }}"
+    coracle_has_cluster: "{{ inventory_hostname in members }}"
+    coracle_is_new_cluster: "{{ members | length == 0 }}"
 
 - name: Check that the run sees enough of the cluster
   vars:
