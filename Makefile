@@ -7,6 +7,13 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 TEST := cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 OF_RELEASE := CORACLE_UNDER_TEST=$(abspath $(TARGET))/release/coracle
 CRATE_TESTS := $(filter-out scenarios,$(notdir $(patsubst %/main.rs,%,$(wildcard crates/*/tests/*/main.rs))))
+LOCK := crates/components/components.lock.toml
+DIST := $(TARGET)/dist
+PROGRAM := $(TARGET)/release/coracle
+DIST_TOOL := cargo run --locked --quiet --package coracle-dist -- \
+	--components-dir $(or $(CORACLE_COMPONENTS_DIR),$(TARGET)/tmp/components)
+# The release that `make test-dist` upgrades from.
+EARLIER_KUBERNETES := 1.33.4
 
 # Takes only idle time. Where the kernel shares the CPU out by session, nice alone does not do that.
 IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev/null; exec nice -n 19 "$$@"' idle
@@ -14,7 +21,8 @@ IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev
 # cargo must not try to share the jobs of make.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build run test build-scenarios test-clusters test-crates-and-lint test-cgroup2 bench lint lint-text clippy test-tools
+.PHONY: build run dist pin test build-scenarios test-clusters test-crates-and-lint test-dist test-cgroup2 bench lint \
+	lint-text clippy test-tools
 
 build:
 	cargo build --locked --release --package coracle
@@ -22,6 +30,13 @@ build:
 # Flags go in ARGS, as in `make run ARGS=--debug`.
 run: build
 	$(if $(SUDO),$(SUDO) --preserve-env) $(TARGET)/release/coracle server $(ARGS)
+
+dist: build
+	$(DIST_TOOL) --lock $(LOCK) build $(PROGRAM) $(DIST)
+
+# As in `make pin ARGS="kubernetes 1.34.3"`.
+pin:
+	$(DIST_TOOL) --lock $(LOCK) pin $(ARGS)
 
 # The clusters run one at a time and often wait, so all else runs beside them. ARGS chooses tests, as for `cargo test`.
 test:
@@ -45,6 +60,12 @@ test-crates-and-lint: lint-text
 	$(TEST) --doc
 	$(IN_IDLE_TIME) $(MAKE) clippy
 
+test-dist: test-tools dist
+	cp $(LOCK) $(DIST)-earlier.toml
+	$(DIST_TOOL) --lock $(DIST)-earlier.toml pin kubernetes $(EARLIER_KUBERNETES)
+	$(DIST_TOOL) --lock $(DIST)-earlier.toml build $(PROGRAM) $(DIST)-earlier
+	CORACLE_TEST_DIST=$(abspath $(DIST)) $(TEST) --test scenarios -- --ignored releases::$(ARGS)
+
 bench: build test-tools
 	$(OF_RELEASE) $(TEST) --bench cluster -- $(ARGS)
 
@@ -60,7 +81,8 @@ clippy:
 
 lint-text:
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/*.sh crates/*/launchers/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
+	shellcheck .ci/run install.sh deploy/debian/* scripts/*.sh crates/*/launchers/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
+	cd deploy/ansible && ansible-lint --offline --strict < /dev/null
 
 test-tools:
 	scripts/install-test-tools.sh

@@ -50,8 +50,9 @@ find_release() {
     channel=$(setting CHANNEL)
     if [ -z "$release" ]; then
         release=$(dirname "$0")
-        [ -f "$0" ] && [ -f "$release/coracle" ] ||
+        if [ ! -f "$0" ] || [ ! -f "$release/coracle" ]; then
             fail "no release is beside this script. Remedy: set INSTALL_K3S_ARTIFACT_URL to its folder or URL"
+        fi
         [ -z "$version$channels" ] || fail "a version or a channel needs INSTALL_K3S_ARTIFACT_URL"
     elif [ -z "$version" ] && [ -n "$channels" ]; then
         version=$(request "${channels%/}/${channel:-stable}" --head --output /dev/null --write-out '%{url_effective}') ||

@@ -2,7 +2,8 @@
 # Installs what the tests need and this machine lacks.
 set -eu
 
-packages="bind9-dnsutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base gpg iproute2 lz4 openssl procps shellcheck socat strace util-linux zstd"
+packages="ansible-core ansible-lint bind9-dnsutils binutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base
+    dropbear-bin gpg iproute2 lz4 openssh-client openssh-sftp-server openssl procps shellcheck socat strace systemd util-linux zstd"
 # Of these only the programs are installed: their packages would start servers that are open to the network.
 servers="docker-registry prometheus promtool"
 

@@ -42,9 +42,9 @@ pub fn prepare() -> Result<Command> {
         mount_bind(ours, theirs).at("cover", theirs)?;
     }
     // The host's copies of these would be the machine's console and its kernel's log.
-    ["/dev/console", "/dev/kmsg"]
-        .into_iter()
-        .try_for_each(|device| coracle_host::fs::remove_file(Path::new(device)))?;
+    for device in ["/dev/console", "/dev/kmsg"] {
+        coracle_host::fs::symlink_atomic(Path::new("null"), Path::new(device))?;
+    }
     rustix::process::umask(rustix::fs::Mode::WGRP | rustix::fs::Mode::WOTH);
     let mut command = Command::new(PROGRAM);
     command.arg("--unit=multi-user.target").env_clear().env("container", "coracle-lab");

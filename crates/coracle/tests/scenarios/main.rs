@@ -14,6 +14,7 @@ mod membership;
 mod networks;
 mod recovery;
 mod registries;
+mod releases;
 mod rig;
 mod settings;
 mod single_node;

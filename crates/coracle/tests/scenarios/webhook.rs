@@ -86,6 +86,8 @@ fn the_node_joins_anyway(Cluster { server, agent, .. }: &Cluster) {
     let story = server.until("kubectl describe node agent", "NodePasswordValidationFailed");
     assert_holds(&story, &["guard.example.test"]);
     server.until("coracle node list", "pending");
+    let status = server.until_status(3, "the password of node agent has no Secret yet");
+    assert_holds(&status, &["Pending passwords  agent", "guard.example.test", "Remedy:"]);
     assert_holds(&server.refusal("kubectl -n kube-system get secret agent.node-password.k3s"), &["NotFound"]);
 }
 

@@ -97,7 +97,7 @@ fn the_nodes_have_addresses_identities_and_roles(Cluster { server, .. }: &Cluste
     assert_eq!(server.sh("kubectl get nodes -o name -l node-role.kubernetes.io/control-plane=true"), "node/server");
 }
 
-fn the_balancer_has_learned_its_servers_and_has_metrics(Cluster { agent, .. }: &Cluster) {
+fn the_balancer_has_learned_its_servers_and_has_metrics(Cluster { server, agent, .. }: &Cluster) {
     assert_holds(
         &agent.sh("cat /var/lib/coracle/agent/etc/k3s-agent-load-balancer.json"),
         &["ServerAddresses", "10.200.0.1:6443"],
@@ -105,6 +105,8 @@ fn the_balancer_has_learned_its_servers_and_has_metrics(Cluster { agent, .. }: &
     let health = r#"k3s_loadbalancer_server_health{name="k3s-agent-load-balancer",server="10.200.0.1:6443"} 7"#;
     let metrics = agent.until("metrics", health);
     assert_holds(&metrics, &["k3s_loadbalancer_server_connections{", "k3s_loadbalancer_dial_duration_seconds_count{"]);
+    assert_holds(&agent.until_status(0, "agent (agent) is healthy"), &["10.200.0.1:6443 (active)", "to 10.200.0.1"]);
+    assert_holds(&server.until_status(3, "no tunnel to this server: island"), &["from agent"]);
 }
 
 fn a_node_whose_address_changed_comes_back(Cluster { server, agent, .. }: &Cluster) {

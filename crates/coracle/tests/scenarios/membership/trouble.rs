@@ -34,6 +34,7 @@ pub fn deleting_a_node_removes_its_member_unless_that_costs_quorum(Cluster { s1,
     let events = s1.until("kubectl get events --field-selector reason=EtcdMemberRemovalBlocked", "node/s2");
     assert_holds(&events, &["would have no quorum", "s3 (fd00:200::33)"]);
     assert_eq!(s1.sh(MEMBERS), "<s1 s2 s3>");
+    s1.until("coracle status || true", "Degraded: the etcd member s3 (fd00:200::33) is down");
 
     s3.revive();
     s1.until(MEMBERS, "<s1 s3>");
@@ -84,6 +85,10 @@ pub fn without_quorum_there_is_no_list_and_the_log_says_why(Cluster { s1, s2, s3
     others.iter().for_each(|server| {
         assert_holds(&log, &[&format!("{} ({})", server.host.name(), server.host.ipv6()), "Remedy"])
     });
+    let status = leader[0].until_status(1, "the datastore does not serve");
+    others
+        .iter()
+        .for_each(|server| assert_holds(&status, &[&format!("({}, down", server.host.ipv6()), "--cluster-reset"]));
     eventually("the end of its term", || if is_in_charge(&leader[0]) { Err(leader[0].log()) } else { Ok(()) });
     others.iter().for_each(|server| server.host.mend().unwrap());
     leader[0].wait_for_log("can use etcd again");

@@ -1,13 +1,12 @@
 //! One machine, as its operator sees it.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
-use coracle_components::{Installed, Program};
+use coracle_components::Program;
 use coracle_lab::{Host, Process, Signal};
 
-use super::{COMPONENTS_DIR, SHARED_COMPONENTS, eventually, holding};
+use super::{SHARED_COMPONENTS, eventually, holding, shared_program};
 
 const LOG: &str = "/var/log/coracle.log";
 
@@ -24,14 +23,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(host: Host, programs: &Installed) -> Self {
-        let [nft, etcd, etcdctl] = [Program::Nft, Program::Etcd, Program::Etcdctl].map(|program| {
-            let path = programs.program(program);
-            Path::new(SHARED_COMPONENTS)
-                .join(path.strip_prefix(&*COMPONENTS_DIR).unwrap_or(&path))
-                .display()
-                .to_string()
-        });
+    pub(super) fn new(host: Host) -> Self {
+        let [nft, etcd, etcdctl] = [Program::Nft, Program::Etcd, Program::Etcdctl].map(shared_program);
         let prelude = format!(
             "export CORACLE_COMPONENTS_DIR={SHARED_COMPONENTS} KUBECONFIG=/etc/coracle/kubeconfig.yaml ETCD={etcd}
              export NFT={nft}
@@ -41,8 +34,14 @@ impl Machine {
                  --cacert server-ca.crt --cert client.crt --key client.key \"$@\"); }}
             "
         );
+        Self { prelude, has_traefik: false, ..Self::bare(host) }
+    }
+
+    /// Its scripts run as they are written, with the kubectl of whichever Coracle the test installs.
+    pub(super) fn bare(host: Host) -> Self {
         let (last_command, coracle, log_start) = Default::default();
-        Self { host, prelude, has_traefik: false, last_command, coracle, log_start }
+        let prelude = "kubectl() { coracle kubectl \"$@\"; }\n".to_owned();
+        Self { host, prelude, has_traefik: true, last_command, coracle, log_start }
     }
 
     fn whole_script(&self, script: &str) -> String {
@@ -81,6 +80,12 @@ impl Machine {
     #[track_caller]
     pub fn until(&self, script: &str, wanted: &str) -> String {
         eventually(script, || holding(self.try_sh(script)?, wanted))
+    }
+
+    /// Waits until `coracle status` says `wanted` and exits with `code`.
+    #[track_caller]
+    pub fn until_status(&self, code: u8, wanted: &str) -> String {
+        self.until(&format!("code=0; coracle status || code=$?; test $code = {code}"), wanted)
     }
 
     /// Waits for an event with this reason, in any namespace, that says `wanted`.

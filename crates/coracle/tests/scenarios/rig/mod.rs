@@ -58,17 +58,32 @@ impl Site {
             .share(&CORACLE, Path::new("/usr/local/bin/coracle"))
             .share(&PROGRAMS.program(Program::Kubectl), Path::new("/usr/local/bin/kubectl"))
             .share(&COMPONENTS_DIR, Path::new(SHARED_COMPONENTS));
-        let host = self.lab.add_host(spec).unwrap();
-        self.hosts.borrow_mut().push(host.clone());
-        Machine::new(host, &PROGRAMS)
+        Machine::new(self.host(spec))
     }
 
-    /// The same, with the image of the workloads.
+    /// A machine with nothing of Coracle's.
+    pub fn bare_machine(&self, spec: HostSpec) -> Machine {
+        Machine::bare(self.host(spec))
+    }
+
+    fn host(&self, spec: HostSpec) -> Host {
+        let host = self.lab.add_host(spec).unwrap();
+        self.hosts.borrow_mut().push(host.clone());
+        host
+    }
+
+    /// A [`Self::machine`] with the image of the workloads.
     pub fn node(&self, spec: HostSpec) -> Machine {
         let machine = self.machine(spec);
         workloads::place_image(&machine);
         machine
     }
+}
+
+/// Where a machine finds a component's program.
+pub fn shared_program(program: Program) -> String {
+    let path = PROGRAMS.program(program);
+    Path::new(SHARED_COMPONENTS).join(path.strip_prefix(&*COMPONENTS_DIR).unwrap_or(&path)).display().to_string()
 }
 
 /// The command by which a machine joins `server` with its agent token.
@@ -112,6 +127,10 @@ impl Drop for Site {
                 println!("--- {}: {}", host.name(), log.file_name().unwrap_or_default().display());
                 let lines = text.lines().skip(text.lines().count().saturating_sub(count));
                 lines.for_each(|line| println!("{line:.400}"));
+            }
+            if host.is_on() && host.path("/run/systemd/system").exists() {
+                let journal = host.command("journalctl").args(["--lines=30", "--output=cat"]).output().unwrap();
+                println!("--- {}: journal\n{}", host.name(), String::from_utf8_lossy(&journal.stdout));
             }
         }
     }

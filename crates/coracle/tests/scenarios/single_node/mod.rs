@@ -4,6 +4,8 @@ mod access;
 mod network;
 mod outages;
 mod removal;
+mod status;
+mod upgrades;
 
 use coracle_lab::HostSpec;
 
@@ -11,6 +13,8 @@ use self::access::*;
 use self::network::*;
 use self::outages::*;
 use self::removal::*;
+use self::status::*;
+use self::upgrades::*;
 use crate::rig::workloads::{self, fetch};
 use crate::rig::{Machine, Site, assert_holds, steps};
 
@@ -18,6 +22,7 @@ use crate::rig::{Machine, Site, assert_holds, steps};
 fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
     let site = Site::new();
     let server = site.machine(HostSpec::new("edge", 1));
+    run_the_hosts_own_container(&server);
     let untouched = traces(&server);
     steps!(&server =>
         a_workload_runs_with_no_image_pulled,
@@ -31,9 +36,13 @@ fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
     );
     the_outside_sees_the_node_and_cannot_use_its_resolver(&server, &site.machine(HostSpec::new("outside", 9)));
     steps!(&server =>
+        the_status_is_one_screen,
+        the_status_works_while_the_api_is_down,
+        the_support_bundle_has_no_secret,
         a_second_server_is_refused,
         a_dead_child_is_restarted,
         pods_outlive_a_restart,
+        only_the_next_minor_version_may_start_and_takes_a_snapshot_first,
         the_children_of_a_killed_server_are_replaced,
         a_power_cut_loses_nothing_and_damaged_files_are_rebuilt,
         a_pod_with_an_empty_network_cache_can_be_deleted,

@@ -9,7 +9,7 @@ const CHILDREN: [&str; 6] =
     ["containerd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"];
 
 /// The process of the web pod, which changes if the pod is restarted.
-fn web_process(server: &Machine) -> String {
+pub fn web_process(server: &Machine) -> String {
     server.sh("pgrep --oldest --full '^httpd -f'")
 }
 
@@ -30,6 +30,7 @@ pub fn a_dead_child_is_restarted(server: &Machine) {
     }
     server.until(&fetch("client", "http://web"), "web");
     assert_eq!(web_process(server), web);
+    assert_holds(&server.sh("coracle status || true"), &["containerd (restarts: 1)", "kube-apiserver (restarts: 1)"]);
 }
 
 pub fn pods_outlive_a_restart(server: &Machine) {

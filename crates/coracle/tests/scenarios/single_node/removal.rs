@@ -11,6 +11,17 @@ pub fn traces(machine: &Machine) -> String {
         find /sys/fs/cgroup -name 'kubepods*'; pgrep -l 'kube|containerd|pause|httpd|sleep|coracle' | grep -v '^1 ' || true")
 }
 
+/// What another runtime would have made: a bridge, rules, a mount, and a process that looks like a shim.
+pub fn run_the_hosts_own_container(machine: &Machine) {
+    machine.sh("ip link add docker0 type bridge; ip link add veth1234 master docker0 type veth peer name veth5678
+        nft 'table ip nat { chain DOCKER { tcp dport 8080 counter; }; }'
+        mkdir -p /run/containerd/theirs /run/netns; mount -t tmpfs none /run/containerd/theirs; ip netns add cni-theirs
+        cp /bin/sh /tmp/containerd-shim-runc-v2; mkfifo /tmp/never");
+    let shim = "/tmp/containerd-shim-runc-v2 -c 'read line < /tmp/never' -address /run/containerd/containerd.sock";
+    machine.background("theirs", shim);
+    machine.until("pgrep containerd-shim", "");
+}
+
 pub fn a_reset_can_keep_the_data(server: &Machine) {
     assert_holds(&server.refusal("coracle reset"), &["--yes"]);
     server.write("/srv/logs/theirs", "");
@@ -18,7 +29,7 @@ pub fn a_reset_can_keep_the_data(server: &Machine) {
     server.sh("test -e /srv/logs/theirs");
     server.sh("coracle reset --yes --keep-data");
     assert!(server.wait_for_end().success());
-    assert_eq!(server.sh("pgrep -l 'kube|containerd|pause|httpd' || true"), "");
+    assert_eq!(server.sh("pgrep -a 'kube|containerd|pause|httpd' | cut -d' ' -f2"), "/tmp/containerd-shim-runc-v2");
     server.start_again();
     server.until(&fetch("client", "http://web"), "web");
 }
@@ -34,8 +45,16 @@ pub fn a_reset_leaves_no_trace_and_spares_mounted_volumes(server: &Machine, unto
     other_kubelet.signal(coracle_lab::Signal::KILL).unwrap();
     server.until(&format!("! socat /dev/null UNIX-CONNECT:{socket}"), "");
 
+    server.sh("cd /var/lib/coracle; mkdir -p storage/pvc-1 storage/pvc-2; echo data > storage/pvc-1/file
+               mount --bind /srv/volume storage/pvc-2");
+    assert_holds(&server.sh("env -u CORACLE_COMPONENTS_DIR coracle reset --yes 2>&1"), &["db/snapshots are kept"]);
+    server.sh("cd /var/lib/coracle; test ! -e server/token; ls storage/pvc-1/file server/db/snapshots/kept-*");
+    let warning = server.sh("coracle reset --yes --delete-volumes 2>&1");
+    assert_holds(&warning, &["pvc-2 is kept, because it is a mount point"]);
+    server.sh("cd /var/lib/coracle; test ! -e storage/pvc-1; ls server/db/snapshots/kept-*; umount storage/pvc-2");
+
     for _ in 0..2 {
-        server.sh("env -u CORACLE_COMPONENTS_DIR coracle reset --yes");
+        server.sh("env -u CORACLE_COMPONENTS_DIR coracle reset --yes --delete-volumes --delete-snapshots");
         let now = traces(server);
         let only_in = |one: &str, other: &str| -> Vec<String> {
             one.lines().filter(|line| other.lines().all(|known| known != *line)).map(str::to_owned).collect()

@@ -1,0 +1,160 @@
+//! `install.sh` under systemd, from the first installation to the removal.
+
+use coracle_lab::HostSpec;
+
+use super::{CURRENT, EARLIER, systemd_machine, with_releases};
+use crate::rig::workloads::{fetch, field_of, place_image, toolbox, web};
+use crate::rig::{Machine, NODES, Site, assert_holds, steps};
+
+const TOKEN: &str = "open $sesame";
+const FILES: &str = "find /usr/local/bin /usr/local/share /etc/systemd/system /etc/coracle /var/lib/coracle ! -type d \
+                     2> /dev/null | sort";
+const MAIN_PROCESS: &str = "systemctl show --property MainPID --value coracle";
+const WEB_PROCESS: &str = "pgrep --oldest --full '^httpd -f'";
+
+struct Cluster {
+    server: Machine,
+    agent: Machine,
+}
+
+/// The documented pipe, with variables before its `sh`.
+fn install(version: &str, variables: &str, arguments: &str) -> String {
+    format!(
+        "curl -fsSL http://10.200.0.9/current/install.sh |
+         INSTALL_K3S_ARTIFACT_URL=http://10.200.0.9 INSTALL_K3S_VERSION={version} {variables} sh -s - {arguments}"
+    )
+}
+
+fn install_server(version: &str) -> String {
+    let variables = "INSTALL_K3S_EXEC='--disable traefik' INSTALL_K3S_SYMLINK=force";
+    install(version, variables, &format!("--token '{TOKEN}' --node-label site=north"))
+}
+
+#[test]
+#[ignore = "needs the releases that `make test-dist` builds"]
+fn the_script_installs_upgrades_and_removes_a_cluster() {
+    let site = Site::new();
+    let files = site.bare_machine(with_releases(HostSpec::new("files", 9)));
+    files
+        .sh(&format!("mkdir /srv/releases/bad; cd /srv/releases/bad; cp {CURRENT}/sha256sum.txt .; echo no > coracle"));
+    files.background("httpd", "busybox httpd -f -h /srv/releases");
+    files.until("curl -fsS http://10.200.0.9/bad/coracle", "no");
+    let server = systemd_machine(&site, HostSpec::new("edge", 1));
+    let agent = systemd_machine(&site, with_releases(HostSpec::new("till", 2)));
+    let (cluster, untouched) = (&Cluster { server, agent }, |machine: &Machine| machine.sh(FILES));
+    let before = [&cluster.server, &cluster.agent].map(untouched);
+
+    steps!(&cluster.server => a_bad_download_or_setting_changes_nothing);
+    steps!(cluster =>
+        the_service_is_ready_when_the_script_ends,
+        a_second_run_changes_nothing,
+        an_upgrade_takes_a_snapshot_and_leaves_the_pods_running,
+        a_downgrade_is_refused,
+        the_cluster_returns_after_a_reboot,
+        the_snapshot_leads_back,
+        killall_stops_the_pods_and_keeps_the_data,
+    );
+    for (machine, before) in [&cluster.server, &cluster.agent].into_iter().zip(before) {
+        machine.sh("coracle-uninstall.sh --delete-snapshots; ! pgrep 'kube|containerd|pause|httpd|coracle'");
+        assert_eq!(untouched(machine), before);
+    }
+}
+
+fn a_bad_download_or_setting_changes_nothing(server: &Machine) {
+    let before = server.sh(FILES);
+    for (script, cause) in [
+        (install("bad", "", ""), "does not have the checksum"),
+        (install("missing", "", ""), "cannot get sha256sum.txt"),
+        (install("current", "", "--disable treafik"), "traefik"),
+        (install("current", "K3S_URL=https://10.200.0.1:6443", ""), "token"),
+        (install("current", "INSTALL_K3S_SKIP_START=maybe", ""), "true or false"),
+    ] {
+        assert_holds(&server.refusal(&script), &[cause]);
+        assert_eq!(server.sh(FILES), before, "{script}");
+    }
+}
+
+fn the_service_is_ready_when_the_script_ends(Cluster { server, agent }: &Cluster) {
+    [server, agent].into_iter().for_each(place_image);
+    assert_holds(&server.sh(&install_server("earlier")), &["coracle.service is running"]);
+    assert_holds(&server.sh("/usr/local/bin/kubectl get nodes -l site=north"), &[" Ready ", " v1.33."]);
+    agent.sh(&format!("K3S_URL=https://10.200.0.1:6443 K3S_TOKEN='{TOKEN}' {EARLIER}/install.sh"));
+    assert_eq!(server.sh(NODES), "<edge:Ready till:Ready>");
+
+    for (machine, unit) in [(server, "coracle"), (agent, "coracle-agent")] {
+        let public = machine.sh(&format!("systemctl cat {unit}; systemctl show {unit}; journalctl; ps -eww -o args"));
+        assert!(!public.contains("sesame"), "{public}");
+        assert_eq!(machine.sh(&format!("stat -c %a /etc/systemd/system/{unit}.service.env")), "600");
+        assert_eq!(machine.sh(&format!("systemd-analyze verify --man=no {unit}.service 2>&1")), "");
+    }
+    server.sh("cd /usr/local/share; ls man/man1/coracle-status.1 bash-completion/completions/coracle");
+    server.apply(&(web("web", "nodeName: edge") + &toolbox("client", "nodeName: till")));
+    server.until(&fetch("client", "http://web"), "web");
+}
+
+fn a_second_run_changes_nothing(Cluster { server, .. }: &Cluster) {
+    let process = server.sh(MAIN_PROCESS);
+    for script in [install_server("earlier"), install("earlier", "", "")] {
+        assert_eq!(server.sh(&script), "coracle.service is up to date.");
+    }
+    assert_eq!(server.sh(MAIN_PROCESS), process);
+}
+
+fn an_upgrade_takes_a_snapshot_and_leaves_the_pods_running(Cluster { server, agent }: &Cluster) {
+    let (web, client) = (server.sh(WEB_PROCESS), agent.sh("pgrep --exact sleep"));
+    server.sh(&install("current", "", ""));
+    server.until(&fetch("client", "http://web"), "web");
+    agent.sh(&format!("{CURRENT}/install.sh"));
+
+    assert_holds(&server.sh("coracle --version; kubectl version"), &["(Kubernetes 1.34.", "Server Version: v1.34."]);
+    server.until("kubectl get nodes | grep -c ' Ready .* v1.34.'", "2");
+    server.until(&fetch("client", "http://web"), "web");
+    assert_eq!((server.sh(WEB_PROCESS), agent.sh("pgrep --exact sleep")), (web, client));
+    assert_eq!(server.sh(&field_of("web", ".status.containerStatuses[0].restartCount")), "0");
+    assert_holds(&server.until_status(0, "is healthy"), &["pre-upgrade-edge-"]);
+    server.sh("kubectl create configmap after-the-upgrade");
+}
+
+fn a_downgrade_is_refused(Cluster { server, agent }: &Cluster) {
+    let process = server.sh(MAIN_PROCESS);
+    for machine in [server, agent] {
+        assert_holds(&machine.refusal(&install("earlier", "", "")), &["a downgrade is not possible"]);
+        assert_holds(&machine.sh("coracle --version"), &["1.34."]);
+    }
+    assert_eq!(server.sh(MAIN_PROCESS), process);
+}
+
+fn the_cluster_returns_after_a_reboot(Cluster { server, agent }: &Cluster) {
+    let unpacked = "stat -c '%i %Y %n' /var/lib/coracle/components/*/receipt.json";
+    let before = server.sh(unpacked);
+    [server, agent].into_iter().for_each(Machine::power_cycle);
+    server.until(&fetch("client", "http://web"), "web");
+    agent.until("systemctl is-active coracle-agent", "");
+    assert_eq!(server.sh(unpacked), before);
+
+    let process = server.until(&format!("systemctl --quiet is-active coracle; {MAIN_PROCESS}"), "");
+    server.sh(&format!("kill -s KILL {process}"));
+    server.until(&format!("test $({MAIN_PROCESS}) != {process}; systemctl is-active coracle"), "");
+}
+
+fn the_snapshot_leads_back(Cluster { server, agent }: &Cluster) {
+    server.sh(
+        "systemctl stop coracle; curl -fsS -o /tmp/coracle http://10.200.0.9/earlier/coracle; chmod +x /tmp/coracle
+         /tmp/coracle server --cluster-reset --cluster-reset-restore-path /var/lib/coracle/server/db/snapshots/pre-upgrade-*
+         /tmp/coracle install",
+    );
+    assert_holds(&server.refusal("kubectl get configmap after-the-upgrade"), &["NotFound"]);
+    agent.sh("coracle reset --yes");
+    place_image(agent);
+    server.sh("coracle node forget till");
+    agent.sh(&format!("{EARLIER}/install.sh"));
+    server.until("kubectl get nodes | grep -c ' Ready .* v1.33.'", "2");
+    server.until(&fetch("client", "http://web"), "web");
+}
+
+fn killall_stops_the_pods_and_keeps_the_data(Cluster { server, .. }: &Cluster) {
+    server.sh("coracle-killall.sh; ! pgrep 'kube|containerd|pause|httpd|coracle'");
+    assert_holds(&server.until_status(1, "Coracle is not running"), &["systemctl start coracle.service"]);
+    server.sh("systemctl start coracle");
+    server.until(&fetch("client", "http://web"), "web");
+}

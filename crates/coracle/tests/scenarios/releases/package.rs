@@ -1,0 +1,63 @@
+//! The executable alone, and the Debian package.
+
+use coracle_lab::HostSpec;
+
+use super::{CURRENT, systemd_machine, with_releases};
+use crate::rig::workloads::{fetch, place_image, toolbox, web};
+use crate::rig::{Machine, NODES, Site, assert_holds, steps};
+
+struct Cluster {
+    server: Machine,
+    agent: Machine,
+}
+
+#[test]
+#[ignore = "needs the releases that `make test-dist` builds"]
+fn one_file_runs_a_server_and_the_package_an_agent() {
+    let site = Site::new();
+    let server = site.bare_machine(HostSpec::new("edge", 1));
+    let agent = systemd_machine(&site, with_releases(HostSpec::new("till", 2)));
+    agent.sh(&format!("cd {CURRENT}; sha256sum --check sha256sum.txt"));
+    server.write("/usr/local/bin/coracle", agent.read(&format!("{CURRENT}/coracle")));
+    server.sh("chmod +x /usr/local/bin/coracle");
+    steps!(&Cluster { server, agent } =>
+        the_file_has_the_licences,
+        a_power_cut_while_it_unpacks_does_no_harm,
+        the_package_joins_and_the_ingress_serves,
+        removing_the_package_stops_the_pods,
+    );
+}
+
+fn the_file_has_the_licences(Cluster { server, .. }: &Cluster) {
+    let subjects = ["kubernetes-server:", "containerd:", "etcd:", "runc:", "nft:", "helm:", "traefik:", "crate tokio "];
+    assert_holds(&server.sh("coracle components licences | grep -E '^([a-z-]+:|crate) '"), &subjects);
+}
+
+fn a_power_cut_while_it_unpacks_does_no_harm(Cluster { server, .. }: &Cluster) {
+    place_image(server);
+    server.launch("coracle server");
+    server.until("find /var/lib/coracle/components -name 'kube-*'", "kube-");
+    server.power_cycle();
+    server.start_again();
+    assert_eq!(server.sh("find /var/lib/coracle/components -path '*/archives/*' -size +1M"), "");
+}
+
+fn the_package_joins_and_the_ingress_serves(Cluster { server, agent }: &Cluster) {
+    agent.sh(&format!("dpkg --install {CURRENT}/coracle_*.deb; ! systemctl is-active coracle coracle-agent"));
+    agent.sh("cd /usr/share; ls man/man1/coracle.1 bash-completion/completions/coracle doc/coracle/copyright");
+    let token = server.sh("cat /var/lib/coracle/server/agent-token");
+    agent.write("/etc/coracle/config.yaml", format!("server: https://10.200.0.1:6443\ntoken: {token}"));
+    place_image(agent);
+    agent.sh("systemctl enable --now coracle-agent");
+    assert_eq!(server.sh(NODES), "<edge:Ready till:Ready>");
+
+    server.apply(&(web("web", "nodeName: till") + &toolbox("client", "nodeName: edge")));
+    server.until(&fetch("client", "http://web"), "web");
+    server.sh("kubectl create ingress web --rule '/*=web:80'");
+    server.until("curl -sSf --max-time 3 http://10.200.0.2", "web");
+}
+
+fn removing_the_package_stops_the_pods(Cluster { agent, .. }: &Cluster) {
+    agent.sh("dpkg --remove coracle; ! pgrep 'kube|containerd|pause|httpd|coracle'");
+    agent.sh("test ! -e /usr/bin/coracle; ls /var/lib/coracle/agent /etc/coracle/node/password");
+}
