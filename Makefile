@@ -10,7 +10,7 @@ CRATE_TESTS := $(filter-out scenarios,$(notdir $(patsubst %/main.rs,%,$(wildcard
 LOCK := crates/components/components.lock.toml
 DIST := $(TARGET)/dist
 PROGRAM := $(TARGET)/release/coracle
-DIST_TOOL := cargo run --locked --quiet --package coracle-dist -- \
+DIST_TOOL := cargo run --locked --release --bin coracle-dist -- \
 	--components-dir $(or $(CORACLE_COMPONENTS_DIR),$(TARGET)/tmp/components)
 # The release that `make test-dist` upgrades from.
 EARLIER_KUBERNETES := 1.33.4
@@ -25,7 +25,7 @@ unexport MAKEFLAGS MFLAGS
 	lint-text clippy test-tools
 
 build:
-	cargo build --locked --release --package coracle
+	cargo build --locked --release --bin coracle
 
 # Flags go in ARGS, as in `make run ARGS=--debug`.
 run: build

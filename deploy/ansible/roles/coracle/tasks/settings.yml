@@ -1,7 +1,7 @@
 ---
 - name: Write /etc/coracle/{{ coracle_file }}
   ansible.builtin.copy:
-    content: "# Ansible writes this file.\n{{ coracle_keys | to_nice_yaml }}"
+    content: "# Ansible writes this file.\n{{ coracle_keys | default({}) | to_nice_yaml }}"
     dest: /etc/coracle/{{ coracle_file }}
     mode: "0600"
     validate: "{{ coracle_checker | default(omit) }}"
