@@ -46,6 +46,8 @@ fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
         the_children_of_a_killed_server_are_replaced,
         a_power_cut_loses_nothing_and_damaged_files_are_rebuilt,
         a_pod_with_an_empty_network_cache_can_be_deleted,
+        // The power cut has ended it.
+        run_the_hosts_own_container,
         a_reset_can_keep_the_data,
     );
     a_reset_leaves_no_trace_and_spares_mounted_volumes(&server, &untouched);

@@ -8,7 +8,7 @@ pub fn traces(machine: &Machine) -> String {
     machine.sh("ip -o link | cut -d: -f2 | cut -d@ -f1; mkdir -p /run/mount; ip route; nft list ruleset; cat /proc/sys/net/ipv4/ip_forward
         cut -d' ' -f5 /proc/self/mountinfo
         find /var/lib /run /etc/coracle /opt/containerd /var/log/pods /var/log/containers -xdev 2>/dev/null || true
-        find /sys/fs/cgroup -name 'kubepods*'; pgrep -l 'kube|containerd|pause|httpd|sleep|coracle' | grep -v '^1 ' || true")
+        find /sys/fs/cgroup -name 'kubepods*'; pgrep -l 'kube|containerd|pause|httpd|sleep|coracle' | grep -v '^1 ' | cut -d' ' -f2")
 }
 
 /// What another runtime would have made: a bridge, rules, a mount, and a process that looks like a shim.
@@ -16,10 +16,10 @@ pub fn run_the_hosts_own_container(machine: &Machine) {
     machine.sh("ip link add docker0 type bridge; ip link add veth1234 master docker0 type veth peer name veth5678
         nft 'table ip nat { chain DOCKER { tcp dport 8080 counter; }; }'
         mkdir -p /run/containerd/theirs /run/netns; mount -t tmpfs none /run/containerd/theirs; ip netns add cni-theirs
-        cp /bin/sh /tmp/containerd-shim-runc-v2; mkfifo /tmp/never");
+        cp /bin/sh /tmp/containerd-shim-runc-v2; rm -f /tmp/never; mkfifo /tmp/never");
     let shim = "/tmp/containerd-shim-runc-v2 -c 'read line < /tmp/never' -address /run/containerd/containerd.sock";
     machine.background("theirs", shim);
-    machine.until("pgrep containerd-shim", "");
+    machine.until("pgrep --full ^/tmp/containerd-shim", "");
 }
 
 pub fn a_reset_can_keep_the_data(server: &Machine) {
