@@ -11,9 +11,9 @@ pub fn traces(machine: &Machine) -> String {
         find /sys/fs/cgroup -name 'kubepods*'; pgrep -l 'kube|containerd|pause|httpd|sleep|coracle' | grep -v '^1 ' | cut -d' ' -f2")
 }
 
-/// What another runtime would have made: a bridge, rules, a mount, and a process that looks like a shim.
+/// What another runtime would have made: an interface, rules, a mount, and a process that looks like a shim.
 pub fn run_the_hosts_own_container(machine: &Machine) {
-    machine.sh("ip link add docker0 type bridge; ip link add veth1234 master docker0 type veth peer name veth5678
+    machine.sh("ip link add veth1234 type veth peer name veth5678
         nft 'table ip nat { chain DOCKER { tcp dport 8080 counter; }; }'
         mkdir -p /run/containerd/theirs /run/netns; mount -t tmpfs none /run/containerd/theirs; ip netns add cni-theirs
         cp /bin/sh /tmp/containerd-shim-runc-v2; rm -f /tmp/never; mkfifo /tmp/never");
@@ -27,7 +27,10 @@ pub fn a_reset_can_keep_the_data(server: &Machine) {
     server.write("/srv/logs/theirs", "");
     assert_holds(&server.refusal("coracle reset --yes --data-dir /srv"), &["but not in /srv"]);
     server.sh("test -e /srv/logs/theirs");
-    server.sh("coracle reset --yes --keep-data");
+    server.sh("ip link add docker0 type bridge; coracle reset --yes --keep-data");
+    // The bridge's owner may rely on it by now.
+    assert_eq!(server.sh("cat /proc/sys/net/ipv4/ip_forward"), "1");
+    server.sh("ip link delete docker0; echo 0 > /proc/sys/net/ipv4/ip_forward");
     assert!(server.wait_for_end().success());
     assert_eq!(server.sh("pgrep -a 'kube|containerd|pause|httpd' | cut -d' ' -f2"), "/tmp/containerd-shim-runc-v2");
     server.start_again();
