@@ -43,7 +43,10 @@ fn a_power_cut_while_it_unpacks_does_no_harm(Cluster { server, .. }: &Cluster) {
 }
 
 fn the_package_joins_and_the_ingress_serves(Cluster { server, agent }: &Cluster) {
-    agent.sh(&format!("dpkg --install {CURRENT}/coracle_*.deb; ! systemctl is-active coracle coracle-agent"));
+    // A host has the machine's programs, and a /var/lib of its own.
+    agent.write("/var/lib/dpkg/status", std::fs::read("/var/lib/dpkg/status").unwrap());
+    agent.sh(&format!("dpkg --path-include '*' --install {CURRENT}/coracle_*.deb"));
+    agent.sh("! systemctl is-active coracle coracle-agent");
     agent.sh("cd /usr/share; ls man/man1/coracle.1 bash-completion/completions/coracle doc/coracle/copyright");
     let token = server.sh("cat /var/lib/coracle/server/agent-token");
     agent.write("/etc/coracle/config.yaml", format!("server: https://10.200.0.1:6443\ntoken: {token}"));
