@@ -17,10 +17,13 @@ use crate::tools::{libraries_of, output_of, package_of};
 const FULL_TOOLS: [&str; 3] = ["mount", "umount", "losetup"];
 /// The components load these, though Coracle itself may not.
 const C_LIBRARY_PARTS: [&str; 5] = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1"];
-/// Runtimes look a user's name up in the image, and refuse even `root` if it is not there.
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 6] = [
+    // Runtimes look a user's name up in the image, and refuse even `root` if it is not there.
     ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"),
     ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
+    // Pods get copies of these, and not every runtime mounts them.
+    ("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n"),
+    ("/etc/resolv.conf", ""),
     ("/etc/nsswitch.conf", "hosts: files dns\n"),
     ("/etc/os-release", "ID=coracle\nPRETTY_NAME=\"Coracle\"\n"),
 ];

@@ -30,7 +30,7 @@ impl<'a> Controller<'a> {
         machine.sh("ssh-keygen -q -t ed25519 -N '' -f /root/key");
         machine.write(
             "/root/ansible.cfg",
-            "[defaults]\nhost_key_checking = false\nprivate_key_file = /root/key\ninterpreter_python = /usr/bin/python3\n\
+            "[defaults]\nremote_user = root\nhost_key_checking = false\nprivate_key_file = /root/key\ninterpreter_python = /usr/bin/python3\n\
              [connection]\npipelining = true\n",
         );
         Self { site, machine, variables: variables.into(), groups: json!({}).into() }
