@@ -26,11 +26,11 @@ impl Fleet<'_> {
     fn build(&self, first: u8, second_agent: &str) {
         self.nodes.take().iter().for_each(|node| node.host.power_off().unwrap());
         let hosts = [
-            (SERVERS, "one", "s1"),
-            (SERVERS, "two", "s2"),
-            (SERVERS, "three", "s3"),
-            (AGENTS, "left", "till-1"),
-            (AGENTS, "right", second_agent),
+            (SERVERS, "server-a", "s1"),
+            (SERVERS, "server-b", "s2"),
+            (SERVERS, "server-c", "s3"),
+            (AGENTS, "agent-a", "till-1"),
+            (AGENTS, "agent-b", second_agent),
         ];
         let add = |((group, name, node_name), number)| self.ansible.add(group, name, node_name, number);
         self.nodes.replace(hosts.into_iter().zip(first..).map(add).collect());
