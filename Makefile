@@ -81,7 +81,8 @@ clippy:
 
 lint-text:
 	cargo fmt --all --check
-	shellcheck .ci/run install.sh deploy/debian/* scripts/*.sh crates/*/launchers/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
+	shellcheck .ci/run install.sh deploy/debian/* scripts/*.sh crates/*/launchers/*.sh crates/*/src/*.sh \
+		examples/*/*.sh examples/*/chart/pages/*.sh
 	cd deploy/ansible && ansible-lint --offline --strict < /dev/null
 
 test-tools:

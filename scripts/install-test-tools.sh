@@ -3,9 +3,13 @@
 set -eu
 
 packages="ansible-core ansible-lint bind9-dnsutils binutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base
-    dropbear-bin gpg iproute2 lz4 openssh-client openssh-sftp-server openssl procps shellcheck socat strace systemd util-linux zstd"
+    dropbear-bin gpg iproute2 lz4 openssh-client openssh-sftp-server openssl procps python3-venv shellcheck socat
+    strace systemd util-linux zstd"
 # Of these only the programs are installed: their packages would start servers that are open to the network.
 servers="docker-registry prometheus promtool"
+# Newer than Debian's, it reads requests by AWS's own model of the API.
+moto="moto[ec2]==5.2.7 flask flask-cors"
+moto_dir=/usr/local/lib/coracle-moto
 
 for tool in fmt:rustfmt clippy:clippy; do
     cargo "${tool%:*}" --version > /dev/null 2>&1 || rustup component add "${tool#*:}"
@@ -25,13 +29,20 @@ missing_servers=
 for program in $servers; do
     command -v "$program" > /dev/null || missing_servers="$missing_servers $program"
 done
-[ -n "$missing$missing_servers" ] || exit 0
+[ -n "$missing$missing_servers" ] || [ ! -e "$moto_dir/bin/moto_server" ] || exit 0
 
 sudo=
 [ "$(id -u)" = 0 ] || sudo=sudo
 $sudo apt-get update
 # shellcheck disable=SC2086 # one word for each package
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $missing
+
+if [ ! -e "$moto_dir/bin/moto_server" ]; then
+    $sudo /usr/bin/python3 -m venv "$moto_dir"
+    # shellcheck disable=SC2086 # one word for each package
+    (set -f && ${sudo:+sudo --preserve-env} "$moto_dir/bin/pip" install --quiet --no-compile $moto)
+    $sudo ln -sf "$moto_dir/bin/moto_server" /usr/local/bin
+fi
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

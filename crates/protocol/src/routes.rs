@@ -22,6 +22,8 @@ pub const READY: &str = "readyz";
 pub const NODE_CHECK: &str = "node-check";
 /// GET `components/<sha256>/<file name>`: a pinned archive.
 pub const COMPONENTS: &str = "components";
+/// GET `executable/<sha256>`: the server's own executable, if it has that digest.
+pub const EXECUTABLE: &str = "executable";
 /// GET, with a kubelet's certificate: an upgrade to [`TUNNEL_PROTOCOL`].
 pub const CONNECT: &str = "connect";
 /// GET: the CAs that a node must trust now, as a [`Trust`](crate::trust::Trust).

@@ -29,6 +29,7 @@ pub struct Addresses {
     pub(crate) host_ips: Vec<IpAddr>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) metrics_api: Option<SocketAddr>,
+    pub(crate) machine_webhooks: Option<SocketAddr>,
     pub(crate) names: Names,
     etcd_ports: Vec<SocketAddr>,
     runs_apiserver: bool,
@@ -80,6 +81,8 @@ impl Addresses {
             metrics: coracle_protocol::metrics::address(settings, node_ips),
             metrics_api: (!server.disable_apiserver && !cluster.is_disabled("metrics-server"))
                 .then_some(coracle_addons::metrics::ADDRESS),
+            machine_webhooks: (!server.disable_apiserver && cluster.has_machine_api())
+                .then_some(coracle_machines::ADMISSION_ADDRESS),
             etcd_ports: etcd_ports.into_iter().map(SocketAddr::from).collect(),
             runs_apiserver: !server.disable_apiserver,
             scheduler: health(&server.scheduler_args, SCHEDULER_PORT).filter(|_| !server.disable_scheduler),
@@ -106,6 +109,7 @@ impl Addresses {
             (self.scheduler, "kube-scheduler"),
             (self.metrics, "the metrics"),
             (self.metrics_api, "the metrics API"),
+            (self.machine_webhooks, "the Machine API's webhooks"),
         ];
         let etcd = self.etcd_ports.iter().map(|address| (*address, "etcd"));
         all.into_iter().filter_map(|(address, user)| Some((address?, user))).chain(etcd).collect()

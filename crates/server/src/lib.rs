@@ -14,6 +14,7 @@ mod issuer;
 mod join;
 mod layout;
 mod loopback;
+mod machines;
 mod names;
 mod nodes;
 mod raw_keys;

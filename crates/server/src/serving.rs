@@ -12,6 +12,7 @@ use coracle_components::{Components, Program, Supply};
 use coracle_config::Settings;
 use coracle_host::supervisor::{ChildSpec, StartingChild};
 use coracle_host::tasks::{Tasks, wait_for};
+use coracle_machines::MachineApi;
 use coracle_pki::{Authority, Leaf};
 use coracle_protocol::api::{self, Probe};
 use coracle_protocol::client::{Proof, ServerClient};
@@ -25,6 +26,7 @@ use crate::datastore::{Datastore, Kind};
 use crate::front_door::{self, FrontDoor, Tls};
 use crate::identity::Vault;
 use crate::join::JoinTarget;
+use crate::machines::MachineHost;
 use crate::nodes::Nodes;
 use crate::rotation::Restarts;
 use crate::routes::Routes;
@@ -132,7 +134,7 @@ impl Server {
         tracing::info!("the API is up at {}", addresses.local_url());
         self.start_reporting()?;
         let addons = self.start_addons(&nodes)?;
-        self.start_controllers(session, nodes, addons);
+        self.start_controllers(session, nodes, addons, self.start_machine_api()?);
 
         let mut starting = Vec::new();
         for (name, program, probe) in &self.controllers {
@@ -243,7 +245,24 @@ impl Server {
         Ok(addons)
     }
 
-    fn start_controllers(&self, session: Option<Session>, nodes: Nodes, addons: Arc<Addons>) {
+    /// Starts the webhooks, which each apiserver calls on its own server.
+    fn start_machine_api(&self) -> Result<Option<MachineApi>, Error> {
+        let Site { addresses, layout, tasks, .. } = &self.site;
+        let Some(address) = addresses.machine_webhooks else { return Ok(None) };
+        let host = Arc::new(MachineHost::new(self.routes.clone(), addresses.advertised));
+        let machines =
+            MachineApi::new(self.client.clone(), self.routes.vault.held().secrets().cluster_id.clone(), host);
+        machines.admit(tasks, Site::listen(address)?, layout.leaf(Leaf::FrontDoor))?;
+        Ok(Some(machines))
+    }
+
+    fn start_controllers(
+        &self,
+        session: Option<Session>,
+        nodes: Nodes,
+        addons: Arc<Addons>,
+        machines: Option<MachineApi>,
+    ) {
         let Site { settings, addresses, tasks, kind, .. } = &self.site;
         let (addresses, cleanup_grace) = (addresses.clone(), settings.server.cleanup_grace);
         let (routes, client, has_api) = (self.routes.clone(), self.client.clone(), !settings.server.disable_apiserver);
@@ -252,6 +271,7 @@ impl Server {
         let start = move |term: &Tasks| {
             controllers::start(term, &client, &routes.cluster, &routes.api_servers, &nodes);
             addons.lead(term);
+            machines.iter().for_each(|machines| machines.lead(term, addons.server_cas.clone()));
             departures::start(term, client.clone(), routes.directory.clone(), nodes.clone(), routes.has_members);
             routes.names.clone().start_upkeep(term, nodes.clone());
             Snapshots::start_sweeper(term, client.clone(), routes.directory.follow(term, Directory::names));

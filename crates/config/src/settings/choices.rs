@@ -68,6 +68,12 @@ pub(super) fn egress_mode(text: &str) -> Result<EgressMode, String> {
     choose(text, &[("agent", Agent), ("pod", Pod), ("cluster", Cluster), ("disabled", Disabled)])
 }
 
+pub(super) const MACHINE_API: &str = "machine-api";
+
+pub(super) fn optional_part(text: &str) -> Result<String, String> {
+    choose(text, &[(MACHINE_API, MACHINE_API)]).map(str::to_owned)
+}
+
 fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, choice)| *choice);
     let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");

@@ -64,6 +64,9 @@ pub struct ClusterSettings {
     /// Where every node keeps local volumes; `None` for each node's own data folder.
     #[serde(default)]
     pub default_local_storage_path: Option<PathBuf>,
+    /// Optional parts.
+    #[serde(default, rename = "enable")]
+    pub enabled: BTreeSet<String>,
 }
 
 /// A server that does not know the setting does not let nodes read policies either.
@@ -75,6 +78,11 @@ impl ClusterSettings {
     /// Whether `--disable` names this part or manifest.
     pub fn is_disabled(&self, name: &str) -> bool {
         self.disabled.contains(name)
+    }
+
+    /// Whether `--enable` names the Machine API.
+    pub fn has_machine_api(&self) -> bool {
+        self.enabled.contains(choices::MACHINE_API)
     }
 
     /// Whether nodes enforce NetworkPolicies. Someone else's pod network must do so itself.
@@ -109,6 +117,7 @@ impl ClusterSettings {
             disable_network_policy: reader.switch("disable-network-policy"),
             disable_helm_controller: reader.switch("disable-helm-controller"),
             default_local_storage_path: reader.path("default-local-storage-path", storage_folder),
+            enabled: reader.distinct("enable", choices::optional_part, String::clone).into_iter().collect(),
         }
     }
 

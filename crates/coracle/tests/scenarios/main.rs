@@ -10,6 +10,7 @@ mod failover;
 mod hosts;
 mod joining;
 mod lab;
+mod machines;
 mod membership;
 mod networks;
 mod recovery;

@@ -73,7 +73,9 @@ pub(crate) fn plan(node: &Node) -> Changes {
     let spec = node.spec.clone().unwrap_or_default();
     let (lifted, kept): (Vec<_>, Vec<_>) =
         spec.taints.into_iter().flatten().partition(|taint| taint.key == UNINITIALIZED);
-    let initialization = (!lifted.is_empty() || spec.provider_id.is_none()).then(|| {
+    // No pod may land on a Machine's Node before its taints do, which come with its provider ID.
+    let awaits_machine = node.labels().contains_key(coracle_machines::NODE_LABEL) && spec.provider_id.is_none();
+    let initialization = (!awaits_machine && (!lifted.is_empty() || spec.provider_id.is_none())).then(|| {
         let instance_type = node.labels().get(INSTANCE_TYPE).map_or("k3s", String::as_str);
         json!({
             "metadata": {"resourceVersion": node.resource_version(), "labels": {INSTANCE_TYPE: instance_type}},
@@ -106,6 +108,17 @@ mod tests {
             json!({"providerID": "k3s://edge", "taints": [{"key": "gpu", "effect": "NoSchedule"}]})
         );
         assert_eq!(patch["metadata"]["labels"], json!({INSTANCE_TYPE: "k3s"}));
+    }
+
+    #[test]
+    fn a_machines_node_waits_for_its_provider_id() {
+        let metadata =
+            json!({"annotations": {INTERNAL_IP: "10.200.0.2"}, "labels": {coracle_machines::NODE_LABEL: "m"}});
+        assert_eq!(plan(&new_node(metadata.clone(), None)).initialization, None);
+        assert_eq!(
+            plan(&new_node(metadata, Some("aws:///z/i-1"))).initialization.unwrap()["spec"]["providerID"],
+            "aws:///z/i-1"
+        );
     }
 
     #[test]

@@ -146,6 +146,11 @@ impl Registry {
         self.roll.0.borrow().get(&self.own_name).is_some_and(|record| record.value.server)
     }
 
+    /// Who has a name now.
+    pub(crate) async fn record(&self, name: &str) -> Result<Record, NameError> {
+        Ok(self.observe(name).await?.value.settled().record)
+    }
+
     /// What [`Self::admit`] would say. Nothing is changed.
     pub(crate) async fn check(&self, name: &str, password: &str) -> Result<Standing, NameError> {
         let _turn = self.turns.acquire().await;

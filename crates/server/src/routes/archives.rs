@@ -1,4 +1,4 @@
-//! Hands components' archives to agents.
+//! Hands components' archives, and this executable, to agents.
 
 use std::io::{self, SeekFrom};
 use std::path::Path;
@@ -11,6 +11,7 @@ use http::{HeaderMap, Response, StatusCode};
 use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::Frame;
 use tokio::io::AsyncSeekExt;
+use tokio::sync::OnceCell;
 use tokio_util::io::ReaderStream;
 
 use super::Refusal;
@@ -18,6 +19,8 @@ use crate::front_door::reply::Reply;
 
 /// Less than an agent waits for an answer. It asks again, and the download goes on meanwhile.
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(45);
+/// The one that runs, even after an upgrade has replaced the file.
+const EXECUTABLE: &str = "/proc/self/exe";
 const CHUNK_BYTES: usize = 64 << 10;
 
 pub(super) async fn serve(components: &Components, sha256: &str, headers: &HeaderMap) -> Result<Reply, Refusal> {
@@ -38,6 +41,23 @@ pub(super) async fn serve(components: &Components, sha256: &str, headers: &Heade
         .get(RANGE)
         .and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
     stream(&path, from).await.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+pub(super) async fn serve_executable(sha256: &str) -> Result<Reply, Refusal> {
+    let failed = |cause| Refusal(StatusCode::INTERNAL_SERVER_ERROR, cause);
+    if executable_digest().await.map_err(failed)? != sha256 {
+        return Err(Refusal(StatusCode::NOT_FOUND, "this server runs another executable".into()));
+    }
+    stream(Path::new(EXECUTABLE), None).await.map_err(|error| failed(error.to_string()))
+}
+
+pub(crate) async fn executable_digest() -> Result<&'static str, String> {
+    static DIGEST: OnceCell<String> = OnceCell::const_new();
+    let compute = || async {
+        let digest = tokio::task::spawn_blocking(|| coracle_components::sha256_of_file(Path::new(EXECUTABLE))).await;
+        digest.map_err(|error| error.to_string())?.map_err(|error| coracle_host::error_chain(&error))
+    };
+    DIGEST.get_or_try_init(compute).await.map(String::as_str)
 }
 
 async fn stream(path: &Path, from: Option<u64>) -> io::Result<Reply> {

@@ -5,6 +5,7 @@ use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_machines::Grant;
 use coracle_protocol::api::within;
 use coracle_protocol::bootstrap::BootstrapToken;
 use http::header::AUTHORIZATION;
@@ -20,33 +21,45 @@ use crate::identity::TokenKind;
 pub(super) const TOKEN_READS_AT_ONCE: usize = 4;
 const READ_TIME: Duration = Duration::from_secs(10);
 
+/// What has let a caller in.
+#[derive(PartialEq)]
+pub(super) enum Credential {
+    Certificate,
+    Token(TokenKind),
+    MachineToken(Grant),
+}
+
 impl Routes {
-    /// Admits any member of the cluster. A kubelet's certificate counts only for the node that it names.
-    ///
-    /// Returns the kind of token that was needed, if one was.
+    /// Admits any member of the cluster. A kubelet's certificate and a Machine's token count only for their own node.
     pub(super) async fn member(
         &self,
         visitor: &Visitor,
         headers: &HeaderMap,
         acting_for: Option<&str>,
-    ) -> Result<Option<TokenKind>, Refusal> {
+    ) -> Result<Credential, Refusal> {
         match (visitor.caller.as_ref().and_then(|caller| caller.kubelet_of()), acting_for) {
             (Some(own), Some(other)) if own != other && !headers.contains_key(AUTHORIZATION) => Err(Refusal(
                 StatusCode::BAD_REQUEST,
                 format!("the certificate of node {own} is no good for the name {other}; give a token"),
             )),
-            (Some(own), wanted) if wanted.is_none_or(|wanted| wanted == own) => Ok(None),
-            (None, None) if visitor.caller.as_ref().is_some_and(|caller| caller.is_admin()) => Ok(None),
-            _ => self.token(visitor.source, headers).await.map(Some),
+            (Some(own), wanted) if wanted.is_none_or(|wanted| wanted == own) => Ok(Credential::Certificate),
+            (None, None) if visitor.caller.as_ref().is_some_and(|caller| caller.is_admin()) => {
+                Ok(Credential::Certificate)
+            }
+            _ => match self.token(visitor.source, headers).await? {
+                Credential::MachineToken(Grant { node, .. }) if acting_for.is_some_and(|wanted| wanted != node) => {
+                    self.note_failure(visitor.source, "its token is another Machine's");
+                    Err(Refusal(StatusCode::UNAUTHORIZED, format!("this token is good for the name {node} alone")))
+                }
+                credential => Ok(credential),
+            },
         }
     }
 
     pub(super) async fn server(&self, source: IpAddr, headers: &HeaderMap) -> Result<(), Refusal> {
         match self.token(source, headers).await? {
-            TokenKind::Server => Ok(()),
-            TokenKind::Agent => {
-                Err(Refusal(StatusCode::FORBIDDEN, "this needs the server token, and an agent's was given".into()))
-            }
+            Credential::Token(TokenKind::Server) => Ok(()),
+            _ => Err(Refusal(StatusCode::FORBIDDEN, "this needs the server token, and an agent's was given".into())),
         }
     }
 
@@ -65,7 +78,7 @@ impl Routes {
         tracing::warn!("refused {source}: {what}");
     }
 
-    async fn token(&self, source: IpAddr, headers: &HeaderMap) -> Result<TokenKind, Refusal> {
+    async fn token(&self, source: IpAddr, headers: &HeaderMap) -> Result<Credential, Refusal> {
         let unauthorized = |message: &str| Refusal(StatusCode::UNAUTHORIZED, message.to_owned());
         let authorization = headers.get(AUTHORIZATION).ok_or_else(|| {
             unauthorized("no token was given, and no certificate of a node that is still in the cluster")
@@ -73,14 +86,14 @@ impl Routes {
         self.heed_limit(source)?;
         let (kind, complaint) = match authorization.to_str().unwrap_or_default().split_once(' ') {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => (
-                self.is_bootstrap_token(source, token).await?.then_some(TokenKind::Agent),
+                self.bootstrap_token(source, token).await?,
                 "the bootstrap token is wrong, has expired or was deleted; `coracle token list` on a server shows the others",
             ),
             other => {
                 let pair = other.and_then(|(_, pair)| BASE64_STANDARD.decode(pair).ok()).unwrap_or_default();
                 let password = pair.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
                 (
-                    self.vault.recognize(password),
+                    self.vault.recognize(password).map(Credential::Token),
                     "the token is not this cluster's; copy it again, whole, from a server's data folder",
                 )
             }
@@ -92,8 +105,8 @@ impl Routes {
     }
 
     /// Reads the Secret itself: a webhook could block a TokenReview, and its answers are cached.
-    async fn is_bootstrap_token(&self, source: IpAddr, token: &str) -> Result<bool, Refusal> {
-        let Some(name) = BootstrapToken::secret_name(token) else { return Ok(false) };
+    async fn bootstrap_token(&self, source: IpAddr, token: &str) -> Result<Option<Credential>, Refusal> {
+        let Some(name) = BootstrapToken::secret_name(token) else { return Ok(None) };
         let unreadable = |failure| {
             Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("bootstrap tokens cannot be read now: {failure}"))
         };
@@ -103,11 +116,11 @@ impl Routes {
         self.failures().note(source, Instant::now());
         let secret = within(READ_TIME, self.secrets.get_opt(&name)).await;
         self.failures().forgive(source);
-        let secret = secret.map_err(unreadable)?;
+        let admits =
+            |secret: &_| BootstrapToken::from_secret(secret).is_some_and(|known| known.admits(token, Timestamp::now()));
+        let secret = secret.map_err(unreadable)?.filter(admits);
         Ok(secret
-            .as_ref()
-            .and_then(BootstrapToken::from_secret)
-            .is_some_and(|known| known.admits(token, Timestamp::now())))
+            .map(|secret| Grant::of(&secret).map_or(Credential::Token(TokenKind::Agent), Credential::MachineToken)))
     }
 
     fn failures(&self) -> MutexGuard<'_, Failures> {

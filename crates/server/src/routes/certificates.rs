@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, Request, StatusCode};
 use hyper::body::Incoming;
 
+use super::auth::Credential;
 use super::{MAX_BODY_BYTES, Refusal, Routes};
 use crate::front_door::Visitor;
 use crate::front_door::reply::{self, Reply};
@@ -32,9 +33,10 @@ impl Routes {
         let lapsed = lapsed
             .and_then(|holder| holder.enrollment.clone())
             .filter(|_| !request.headers().contains_key(AUTHORIZATION));
-        if lapsed.is_none() {
-            self.member(visitor, request.headers(), Some(&node)).await?;
-        }
+        let credential = match lapsed {
+            Some(_) => Credential::Certificate,
+            None => self.member(visitor, request.headers(), Some(&node)).await?,
+        };
         self.heed_limit(visitor.source)?;
         let node_ips = addresses(request.headers())?;
         let key = RequestedKey::parse(&super::body(request, MAX_BODY_BYTES).await?);
@@ -46,6 +48,9 @@ impl Routes {
             None => self.names.admit(&node, &password, shown).await,
         };
         let enrollment = admitted.map_err(|error| self.name_refused(visitor, error))?;
+        if let Credential::MachineToken(grant) = &credential {
+            crate::machines::note_join(&self.directory.keys, grant, &enrollment).await.map_err(NameError::from)?;
+        }
         let names = Names { node, node_ips, enrollment: Some(enrollment.id), ..Names::default() };
         // By the datastore's keys, so that a server which lags takes no node back by a stage of a rotation.
         let signed = key.certify(&self.vault.latest().await?.keyring, leaf, &names, self.issuer.term());

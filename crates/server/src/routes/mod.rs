@@ -27,6 +27,8 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Secret;
 
+pub(crate) use self::archives::executable_digest;
+use self::auth::Credential;
 use self::limit::Failures;
 use crate::availability::{ApiServers, Readiness};
 use crate::etcd;
@@ -124,10 +126,14 @@ impl Routes {
             (&Method::GET, [NODE_CHECK], _) => self.check_name(&visitor, request.headers()).await,
             (&Method::POST, [CHECK_IN], _) => self.check_in(&visitor, request).await,
             (&Method::GET, [CONNECT], _) => self.accept_tunnel(visitor, request),
-            (&Method::GET, [CONFIG | CLIENT_CA | SERVER_CA | TRUST | APISERVERS | READY] | [COMPONENTS, _, _], _) => {
-                let token = self.member(&visitor, request.headers(), None).await?;
+            (
+                &Method::GET,
+                [CONFIG | CLIENT_CA | SERVER_CA | TRUST | APISERVERS | READY] | [COMPONENTS, _, _] | [EXECUTABLE, _],
+                _,
+            ) => {
+                let credential = self.member(&visitor, request.headers(), None).await?;
                 let mut reply = self.inform(&segments, request.headers()).await?;
-                if token == Some(TokenKind::Server) {
+                if credential == Credential::Token(TokenKind::Server) {
                     reply.headers_mut().insert(SERVER_TOKEN_HEADER, HeaderValue::from_static("true"));
                 }
                 Ok(reply)
@@ -161,6 +167,7 @@ impl Routes {
             [TRUST] => reply::json(&Trust::of(&self.vault.latest().await?.keyring)),
             [APISERVERS] => reply::json(&*self.api_servers.borrow()),
             [COMPONENTS, sha256, _] => archives::serve(&self.components, sha256, headers).await?,
+            [EXECUTABLE, sha256] => archives::serve_executable(sha256).await?,
             _ => self
                 .readiness
                 .check()

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use coracle_config::{Flavor, Loader, Role, secret_flags, secret_variable};
 
 const UNIT: &str = include_str!("../../../../../deploy/systemd/coracle.service");
-const KEPT_PREFIXES: [&str; 3] = ["CORACLE_", "K3S_", "CONTAINERD_"];
+const KEPT_PREFIXES: [&str; 4] = ["CORACLE_", "K3S_", "CONTAINERD_", "AWS_ENDPOINT_URL"];
 const KEPT_IN_ANY_CASE: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
 pub struct Service {

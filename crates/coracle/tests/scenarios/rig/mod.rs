@@ -18,14 +18,14 @@ use coracle_lab::{Host, HostSpec, Lab};
 pub use self::machine::Machine;
 
 /// Where machines see the components, read-only.
-const SHARED_COMPONENTS: &str = "/opt/components";
+pub const SHARED_COMPONENTS: &str = "/opt/components";
 /// Far more than any step needs. It only ends a test that has failed.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(std::env::var("CORACLE_TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
 });
 
 /// The program under test, which may be another build than the tests' own.
-static CORACLE: LazyLock<PathBuf> =
+pub static CORACLE: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("CORACLE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_coracle").into()).into());
 
 pub static COMPONENTS_DIR: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -1,0 +1,107 @@
+//! How an instance becomes a node: a token for one name, and the user data that carries it.
+
+use std::collections::BTreeMap;
+
+use coracle_protocol::api::{Failure, delete};
+use coracle_protocol::bootstrap::BootstrapToken;
+use coracle_protocol::routes::{EXECUTABLE, PREFIX};
+use coracle_protocol::token::Token;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+
+use crate::Context;
+use crate::provider::Provider;
+
+/// A Node with this label is left uninitialised until its Machine has given it its provider ID and taints.
+pub const NODE_LABEL: &str = "coracle.dev/machine";
+const UID_LABEL: &str = "coracle.dev/machine-uid";
+const NAME_LABEL: &str = "coracle.dev/node-name";
+/// From the last attempt to launch.
+const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(30);
+const SCRIPT: &str = include_str!("user-data.sh");
+
+/// Where and what a new machine downloads, and whom it trusts.
+pub struct Entrance {
+    /// A front door.
+    pub address: std::net::SocketAddr,
+    /// The server CA, as `/cacerts` has it.
+    pub ca_bundle: String,
+    /// The SHA-256 of the executable there.
+    pub executable: String,
+}
+
+/// What a Machine's token is good for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    /// The Machine.
+    pub machine_uid: String,
+    /// The only name that it may take, which is the Machine's.
+    pub node: String,
+}
+
+impl Grant {
+    /// That of a bootstrap token's Secret, if the token is a Machine's.
+    pub fn of(secret: &Secret) -> Option<Self> {
+        let (machine_uid, node) = (secret.labels().get(UID_LABEL)?.clone(), secret.labels().get(NAME_LABEL));
+        Some(Self { machine_uid, node: node.cloned().unwrap_or_default() })
+    }
+}
+
+impl<P: Provider> Context<P> {
+    /// It has the same token each time, since an earlier launch may have happened.
+    pub(crate) async fn user_data(&self, grant: &Grant) -> Result<Vec<u8>, Failure> {
+        let (entrance, stored) = (self.host.entrance(grant).await?, self.tokens_of(grant).await?.pop());
+        let known = stored.as_ref().and_then(BootstrapToken::from_secret);
+        let token = BootstrapToken {
+            token: known.map_or_else(BootstrapToken::generate, |known| known.token),
+            description: format!("for the Machine {} alone", grant.node),
+            expires: Some(Timestamp::now() + TOKEN_LIFE),
+            usages: vec!["authentication".to_owned()],
+            groups: Vec::new(),
+        };
+        let mut secret = token.to_secret();
+        *secret.labels_mut() =
+            BTreeMap::from([(UID_LABEL.into(), grant.machine_uid.clone()), (NAME_LABEL.into(), grant.node.clone())]);
+        match stored.filter(|stored| stored.metadata.name == secret.metadata.name) {
+            Some(_) => self.tokens().replace(&secret.name_any(), &Default::default(), &secret).await?,
+            None => self.tokens().create(&Default::default(), &secret).await?,
+        };
+        Ok(script(&entrance, &grant.node, &token.token).into_bytes())
+    }
+
+    pub(crate) async fn revoke_token(&self, grant: &Grant) -> kube::Result<()> {
+        for secret in self.tokens_of(grant).await? {
+            delete(&self.tokens(), &secret.name_any()).await?;
+        }
+        Ok(())
+    }
+
+    async fn tokens_of(&self, grant: &Grant) -> kube::Result<Vec<Secret>> {
+        Ok(self
+            .tokens()
+            .list(&ListParams::default().labels(&format!("{UID_LABEL}={}", grant.machine_uid)))
+            .await?
+            .items)
+    }
+
+    fn tokens(&self) -> Api<Secret> {
+        Api::namespaced(self.client.clone(), "kube-system")
+    }
+}
+
+fn script(Entrance { address, ca_bundle, executable }: &Entrance, node: &str, token: &str) -> String {
+    let full_token = Token::format_bootstrap(&coracle_pki::bundle_hash(ca_bundle), token);
+    let values = [
+        ("server", &*format!("https://{address}")),
+        ("route", &format!("{PREFIX}{EXECUTABLE}")),
+        ("digest", executable),
+        ("ca", ca_bundle),
+        ("token", &full_token),
+        ("name", node),
+        ("label", NODE_LABEL),
+    ];
+    let assignments = values.map(|(name, value)| format!("{name}='{}'\n", value.replace('\'', r"'\''"))).concat();
+    format!("#!/bin/sh\n{assignments}{}", SCRIPT.split_once("\n\n").unwrap_or_default().1)
+}

@@ -1,0 +1,125 @@
+//! OpenShift's Machine API: MachineSets make Machines, Machines make instances, and health checks delete dead ones.
+//!
+//! All that must outlive a crash is on the objects, and is written before the cloud is asked to act on it.
+
+mod admission;
+mod aws;
+mod bootstrap;
+mod health;
+mod machine;
+mod nodes;
+mod orphans;
+mod provider;
+mod resources;
+mod rounds;
+mod sets;
+mod setup;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coracle_host::tasks::{Changes, Tasks};
+use coracle_protocol::api::Object;
+use coracle_protocol::events::Events;
+use coracle_protocol::watch::{Summaries, summarize};
+use futures::future::BoxFuture;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, Resource, ResourceExt};
+
+pub use self::admission::ADDRESS as ADMISSION_ADDRESS;
+use self::aws::Aws;
+pub use self::bootstrap::{Entrance, Grant, NODE_LABEL};
+use self::nodes::NodeState;
+use self::provider::Provider;
+use self::resources::{MachineHealthCheck, MachineSet};
+
+/// The only one that is reconciled: whoever can create a Machine in it can add a node to the cluster.
+const NAMESPACE: &str = "openshift-machine-api";
+
+/// What only a server knows. Errors are words for an operator.
+pub trait Host: Send + Sync {
+    /// How a new machine gets in. It fails if the name is someone else's.
+    fn entrance<'a>(&'a self, grant: &'a Grant) -> BoxFuture<'a, Result<Entrance, String>>;
+    /// Whether the node's name is held by one who came with the Machine's token.
+    fn has_joined<'a>(&'a self, grant: &'a Grant) -> BoxFuture<'a, Result<bool, String>>;
+    /// Frees the name if so, and forgets the Machine.
+    fn release<'a>(&'a self, grant: &'a Grant) -> BoxFuture<'a, Result<(), String>>;
+    /// A secret that all servers share, by which the webhooks know the apiserver.
+    fn admission_key(&self) -> BoxFuture<'_, Result<String, String>>;
+}
+
+/// The Machine API of one server.
+pub struct MachineApi(Arc<Context<Aws>>);
+
+struct Context<P> {
+    client: Client,
+    cluster_id: String,
+    host: Arc<dyn Host>,
+    provider: P,
+}
+
+/// What wakes the controllers. They read the objects themselves afresh.
+struct Watches {
+    /// The resource version of each.
+    secrets: Summaries<Option<String>>,
+    nodes: Summaries<NodeState>,
+}
+
+impl MachineApi {
+    /// `client` may do anything.
+    pub fn new(client: Client, cluster_id: String, host: Arc<dyn Host>) -> Self {
+        Self(Arc::new(Context { client, cluster_id, host, provider: Aws::from_environment() }))
+    }
+
+    /// Serves the webhooks to the apiserver beside it, with a certificate for loopback.
+    pub fn admit(
+        &self,
+        tasks: &Tasks,
+        listener: tokio::net::TcpListener,
+        certificate: coracle_pki::LeafFiles,
+    ) -> Result<(), coracle_pki::Error> {
+        admission::serve(tasks, listener, certificate, self.0.clone())
+    }
+
+    /// Starts the controllers, which only one server may run at a time. `server_cas` is the file for the webhooks.
+    pub fn lead(&self, term: &Tasks, server_cas: std::path::PathBuf) {
+        let context = &self.0;
+        setup::start(term, context.clone(), server_cas);
+        let watches = Watches {
+            secrets: summarize(term, context.api::<Secret>(), Default::default(), ResourceExt::resource_version),
+            nodes: summarize(term, Api::all(context.client.clone()), Default::default(), NodeState::of),
+        };
+        let machines = summarize(term, context.api(), Default::default(), machine::Summary::of);
+        let sets = summarize(term, context.api::<MachineSet>(), Default::default(), wish);
+        let checks = summarize(term, context.api::<MachineHealthCheck>(), Default::default(), wish);
+        let changes = Changes::default().of(term, &machines).of(term, &watches.nodes).of(term, &sets).of(term, &checks);
+        sets::start(term, context.clone(), &changes, watches.nodes.clone());
+        health::start(term, context.clone(), &changes, watches.nodes.clone());
+        orphans::start(term, context.clone(), Changes::default().of(term, &sets).of(term, &watches.secrets));
+        machine::start(term, context.clone(), machines, watches);
+    }
+}
+
+/// What changes when somebody asks something else of an object, and not with its status.
+fn wish<K: Resource>(object: &K) -> (Option<String>, Option<i64>, BTreeMap<String, String>) {
+    (object.uid(), object.meta().generation, object.annotations().clone())
+}
+
+impl<P: Provider> Context<P> {
+    fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), NAMESPACE)
+    }
+
+    /// There are none while their definition is still to be made.
+    async fn list<K: Object<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> kube::Result<Vec<K>> {
+        match self.api::<K>().list(&Default::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+            outcome => Ok(outcome?.items),
+        }
+    }
+
+    fn events(&self) -> Events {
+        Events::new(self.client.clone())
+    }
+}

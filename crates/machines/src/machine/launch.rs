@@ -1,0 +1,154 @@
+//! From a new Machine to an instance that is followed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::pass::{Halt, INSTANCE_EXISTS, Pass};
+use crate::NAMESPACE;
+use crate::admission::review_machine;
+use crate::provider::{Access, Fault, Instance, Order, Provider, RUNNING, TERMINATED, secret_name};
+use crate::resources::{Condition, Conditions, GROUP, MachineSpec, Phase, ProviderSpec};
+use crate::rounds::RESYNC;
+
+const MACHINE_CREATION: &str = "MachineCreation";
+const INVALID: &str = "InvalidConfiguration";
+const MISSING: &str = "InstanceMissing";
+
+impl<P: Provider> Pass<'_, P> {
+    pub(super) async fn provide(&mut self) -> Result<Duration, Halt> {
+        let followed = if self.has_failed() { Ok(false) } else { self.follow_instance().await };
+        if self.has_failed() {
+            self.context.revoke_token(&self.grant()).await?;
+            return Ok(RESYNC);
+        }
+        // A node that has joined is not kept waiting while the cloud is out of reach.
+        let is_linked = matches!(followed, Ok(_) | Err(Halt::Cloud(_))) && self.link().await?;
+        Ok(if followed? && is_linked { RESYNC } else { self.soon() })
+    }
+
+    fn has_failed(&self) -> bool {
+        self.status.phase == Some(Phase::Failed)
+    }
+
+    /// Returns whether the instance runs.
+    async fn follow_instance(&mut self) -> Result<bool, Halt> {
+        let spec =
+            MachineSpec { provider_spec: ProviderSpec { value: self.provider_spec() }, ..self.machine.spec.clone() };
+        let errors = review_machine::<P>(&self.machine.name_any(), &spec).errors;
+        if self.status.provider_status.launch.is_null() && !errors.is_empty() {
+            self.fail(INVALID, "FailedValidate", errors.join("; "));
+            return Ok(false);
+        }
+        let (access, found) = self.look().await?;
+        let instance = match found.into_iter().min_by_key(|instance| instance.state == TERMINATED) {
+            Some(instance) => instance,
+            None if !self.status.provider_status.instance_id.is_empty() => return self.miss().await.map(|()| false),
+            None => match self.launch(&access).await {
+                Err(Halt::Cloud(Fault::Terminal(cause))) => {
+                    self.note_no_launch(&cause);
+                    self.fail(INVALID, "FailedCreate", cause);
+                    return Ok(false);
+                }
+                outcome => outcome?,
+            },
+        };
+        self.record(access.spec, &instance).await?;
+        Ok(instance.state == RUNNING)
+    }
+
+    async fn launch(&mut self, access: &Access) -> Result<Instance, Halt> {
+        self.enter(Phase::Provisioning);
+        let (grant, user_data) = (self.grant(), self.user_data(&access.spec).await?);
+        let earlier = self.status.provider_status.launch.clone();
+        self.status.provider_status.launch = access.spec.clone();
+        self.save().await.inspect_err(|_| self.status.provider_status.launch = earlier.clone())?;
+
+        let cluster_id = self.context.cluster_id.clone();
+        let order = Order { cluster_id, machine_name: grant.node, machine_uid: grant.machine_uid, user_data };
+        let launched = self.context.provider.launch(access, &order).await;
+        // A refusal says nothing about earlier attempts.
+        if launched.as_ref().is_err_and(|fault| !matches!(fault, Fault::Uncertain(_))) {
+            self.status.provider_status.launch = earlier;
+        }
+        Ok(launched?)
+    }
+
+    async fn user_data(&self, spec: &Value) -> Result<Vec<u8>, Fault> {
+        if let Some(name) = secret_name(spec, "userDataSecret") {
+            let lacks = |problem| Fault::Passing(format!("the Secret {NAMESPACE}/{name} {problem}"));
+            let mut data = self.context.secret(name).await?.ok_or_else(|| lacks("does not exist"))?;
+            return Ok(data.remove("userData").ok_or_else(|| lacks("has no key userData"))?.0);
+        }
+        let made = self.context.user_data(&self.grant()).await;
+        made.map_err(|failure| Fault::Passing(format!("cannot make the user data: {failure}")))
+    }
+
+    pub(super) fn note_no_launch(&mut self, cause: &str) {
+        let condition = match self.status.provider_status.launch {
+            Value::Null => Condition::fails(INSTANCE_EXISTS, "InstanceNotCreated", cause),
+            _ => Condition::unknown(INSTANCE_EXISTS, "InstanceMayExist", cause),
+        };
+        self.status.provider_status.conditions.set(Condition::fails(MACHINE_CREATION, "MachineCreationFailed", cause));
+        self.report(condition, "FailedCreate");
+    }
+
+    async fn record(&mut self, spec: Value, instance: &Instance) -> Result<(), Halt> {
+        let Instance { id, state, cause, .. } = instance;
+        if self.status.provider_status.instance_id != *id {
+            self.announce("Create", format!("launched the instance {id}"));
+        }
+        let known = &mut self.status.provider_status;
+        (known.launch, known.instance_id, known.instance_state) = (spec, id.clone(), state.clone());
+        known.conditions.set(Condition::holds(MACHINE_CREATION).because("MachineCreationSucceeded", ""));
+        self.status.addresses.clone_from(&instance.addresses);
+        if state == TERMINATED {
+            self.lose(format!("the instance {id} was terminated. {cause}").trim().to_owned());
+        } else {
+            self.status.conditions.set(Condition::holds(INSTANCE_EXISTS));
+            self.enter(if self.status.node_ref.is_some() { Phase::Running } else { Phase::Provisioned });
+        }
+        self.save().await?;
+
+        let labels = instance.labels.iter().map(|(key, value)| (format!("{GROUP}/{key}"), value));
+        let (labels, state_key): (BTreeMap<_, _>, _) = (labels.collect(), format!("{GROUP}/instance-state"));
+        let is_current = self.machine.spec.provider_id == instance.provider_id
+            && self.machine.annotations().get(&state_key) == Some(state)
+            && labels.iter().all(|(key, value)| self.machine.labels().get(key) == Some(value));
+        if !is_current {
+            let metadata = json!({"labels": labels, "annotations": {state_key: state}});
+            self.patch(json!({"metadata": metadata, "spec": {"providerID": instance.provider_id}})).await?;
+        }
+        Ok(())
+    }
+
+    /// An instance that was launched is not listed. No other takes its place.
+    async fn miss(&mut self) -> Result<(), Halt> {
+        match self.doubt().await? {
+            // Lists lag behind a launch as a matter of course.
+            Some(_) if self.status.phase == Some(Phase::Provisioned) => {}
+            Some(doubt) => {
+                self.report(Condition::unknown(INSTANCE_EXISTS, "InstanceNotListed", &doubt), "FailedUpdate")
+            }
+            None => self.lose(format!("the instance {} no longer exists", self.status.provider_status.instance_id)),
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, message: String) {
+        self.status.conditions.set(Condition::fails(INSTANCE_EXISTS, MISSING, &message));
+        self.fail(MISSING, "FailedUpdate", message);
+    }
+
+    fn fail(&mut self, reason: &str, event: &'static str, message: String) {
+        tracing::warn!("Machine {} has failed: {message}", self.machine.name_any());
+        self.context.events().warn(&self.machine.object_ref(&()), event, &message);
+        if !self.status.conditions.iter().any(|condition| condition.kind == INSTANCE_EXISTS) {
+            self.status.conditions.set(Condition::fails(INSTANCE_EXISTS, reason, &message));
+        }
+        (self.status.error_reason, self.status.error_message) = (reason.to_owned(), message);
+        self.enter(Phase::Failed);
+    }
+}

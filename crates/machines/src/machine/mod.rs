@@ -1,0 +1,133 @@
+//! One worker for each Machine, so that a slow cloud call or a blocked drain holds up no other.
+
+mod drain;
+mod launch;
+mod link;
+mod pass;
+mod removal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use coracle_host::tasks::{Changes, Tasks};
+use coracle_protocol::watch::Summaries;
+use kube::ResourceExt;
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::pass::Memory;
+use crate::nodes::NodeState;
+use crate::provider::{Provider, secret_name};
+use crate::resources::{Machine, Phase};
+use crate::{Context, NAMESPACE, Watches, rounds};
+
+/// Keeps a large set within the cloud's rate limits.
+const PASSES_AT_ONCE: usize = 8;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Summary {
+    wish: Wish,
+    secrets: [String; 2],
+    node: String,
+    /// The rest is for sets and health checks. A worker must not wake at what it has written itself.
+    labels: BTreeMap<String, String>,
+    owner: Option<String>,
+    phase: Option<Phase>,
+    trouble: Option<String>,
+}
+
+/// What others ask of a Machine.
+#[derive(Clone, PartialEq)]
+struct Wish {
+    uid: String,
+    name: String,
+    generation: Option<i64>,
+    is_deleting: bool,
+    annotations: BTreeMap<String, String>,
+}
+
+/// All that wakes a worker before its time: the Machine, the versions of its Secrets, and its Node.
+type Cue = (Wish, [Option<String>; 2], Option<NodeState>);
+
+struct Worker {
+    cue: Cue,
+    wake: watch::Sender<()>,
+    task: AbortHandle,
+}
+
+impl Summary {
+    pub(crate) fn of(machine: &Machine) -> Self {
+        let secret = |field| secret_name(&machine.spec.provider_spec.value, field).unwrap_or_default();
+        Self {
+            wish: Wish {
+                uid: machine.uid().unwrap_or_default(),
+                name: machine.name_any(),
+                generation: machine.metadata.generation,
+                is_deleting: machine.is_deleting(),
+                annotations: machine.annotations().clone(),
+            },
+            secrets: ["credentialsSecret", "userDataSecret"].map(|field| format!("{NAMESPACE}/{}", secret(field))),
+            node: machine.node_ref().map_or_else(|| machine.name_any(), |link| link.name.clone()),
+            labels: machine.labels().clone(),
+            owner: machine.controller().map(|owner| owner.uid.clone()),
+            phase: machine.phase(),
+            trouble: machine.trouble().map(|(_, message)| message.to_owned()),
+        }
+    }
+
+    fn cue(&self, Watches { secrets, nodes }: &Watches) -> Cue {
+        let version = |key| secrets.borrow().as_ref()?.get(key)?.clone();
+        let node = nodes.borrow().as_ref().and_then(|nodes| nodes.get(&self.node).cloned());
+        (self.wish.clone(), self.secrets.each_ref().map(version), node)
+    }
+}
+
+pub(crate) fn start<P: Provider>(
+    term: &Tasks,
+    context: Arc<Context<P>>,
+    machines: Summaries<Summary>,
+    watches: Watches,
+) {
+    let changes = Changes::default().of(term, &machines).of(term, &watches.secrets).of(term, &watches.nodes);
+    let (mut changes, turns) = (changes.subscribe(), Arc::new(Semaphore::new(PASSES_AT_ONCE)));
+    term.spawn_loop("the Machines' workers", async move {
+        let (mut tasks, mut workers) = (JoinSet::new(), BTreeMap::<String, Worker>::new());
+        loop {
+            let all = machines.borrow().clone().unwrap_or_default();
+            let mut earlier = std::mem::take(&mut workers);
+            for summary in all.into_values() {
+                let (cue, Wish { uid, name, .. }) = (summary.cue(&watches), summary.wish);
+                let worker = earlier.remove(&uid).unwrap_or_else(|| {
+                    let (wake, woken) = watch::channel(());
+                    let task = tasks.spawn(work(context.clone(), (name, uid.clone()), woken, turns.clone()));
+                    Worker { cue: cue.clone(), wake, task }
+                });
+                worker.wake.send_if_modified(|()| worker.cue != cue);
+                workers.insert(uid, Worker { cue, ..worker });
+            }
+            earlier.into_values().for_each(|worker| worker.task.abort());
+            while tasks.try_join_next().is_some() {}
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    });
+}
+
+async fn work<P: Provider>(
+    context: Arc<Context<P>>,
+    (name, uid): (String, String),
+    woken: watch::Receiver<()>,
+    turns: Arc<Semaphore>,
+) {
+    let memory = Mutex::new(Memory::default());
+    let round = || async {
+        let (_turn, mut memory) = (turns.acquire().await, memory.lock().await);
+        let outcome = context.reconcile_machine(&name, &uid, &mut memory, Instant::now()).await;
+        outcome.map_err(|failure| format!("{name}: {failure}").into())
+    };
+    rounds::run("reconcile a Machine", woken, round).await;
+}

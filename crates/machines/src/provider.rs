@@ -1,0 +1,129 @@
+//! What the controllers need of a cloud.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use crate::resources::Address;
+use crate::{Context, NAMESPACE};
+
+/// The states of an instance that controllers know. Others are only shown.
+pub(crate) const RUNNING: &str = "running";
+pub(crate) const SHUTTING_DOWN: &str = "shutting-down";
+pub(crate) const TERMINATED: &str = "terminated";
+
+/// `spec` is always a `providerSpec.value`. Its fields `credentialsSecret` and `userDataSecret` are common to all.
+pub(crate) trait Provider: Send + Sync + 'static {
+    fn fill_in_defaults(spec: &mut Value);
+
+    /// Each finding begins with its path, from `spec` on.
+    fn review(spec: &Value) -> Findings;
+
+    /// The part of `spec` that says where instances are sought, if it does.
+    fn place(spec: &Value) -> Option<Value>;
+
+    /// The cluster's instances there, or one Machine's. The answer may lag behind launches and terminations.
+    fn instances(
+        &self,
+        access: &Access,
+        cluster_id: &str,
+        machine_uid: Option<&str>,
+    ) -> impl Future<Output = Result<Vec<Instance>, Fault>> + Send;
+
+    /// However often it is called with one Machine's UID and one spec, there is at most one instance.
+    fn launch(&self, access: &Access, order: &Order) -> impl Future<Output = Result<Instance, Fault>> + Send;
+
+    /// An instance that is not found is no error.
+    fn terminate(&self, access: &Access, id: &str) -> impl Future<Output = Result<(), Fault>> + Send;
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Findings {
+    pub(crate) errors: Vec<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) struct Access {
+    pub(crate) spec: Value,
+    /// The data of its `credentialsSecret`.
+    pub(crate) credentials: BTreeMap<String, ByteString>,
+}
+
+pub(crate) struct Order {
+    pub(crate) cluster_id: String,
+    pub(crate) machine_name: String,
+    pub(crate) machine_uid: String,
+    pub(crate) user_data: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Instance {
+    pub(crate) id: String,
+    pub(crate) provider_id: String,
+    pub(crate) state: String,
+    /// Why it has ended, if the cloud says.
+    pub(crate) cause: String,
+    pub(crate) machine_name: String,
+    pub(crate) machine_uid: String,
+    pub(crate) addresses: Vec<Address>,
+    /// For the Machine and its Node, without the prefix `machine.openshift.io/`.
+    pub(crate) labels: BTreeMap<&'static str, String>,
+}
+
+/// Why a call has failed. Only after [`Self::Uncertain`] may it have had an effect.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Fault {
+    /// A reason, and a message.
+    #[error("{1}")]
+    Credentials(&'static str, String),
+    /// It may work later.
+    #[error("{0}")]
+    Passing(String),
+    /// It never will.
+    #[error("{0}")]
+    Terminal(String),
+    #[error("{0}")]
+    Uncertain(String),
+}
+
+impl Fault {
+    /// The same, of a call that only reads.
+    pub(crate) fn without_effect(self) -> Self {
+        if let Self::Uncertain(message) = self { Self::Passing(message) } else { self }
+    }
+}
+
+/// The name in one of a spec's references to a Secret.
+pub(crate) fn secret_name<'a>(spec: &'a Value, field: &str) -> Option<&'a str> {
+    spec[field]["name"].as_str().filter(|name| !name.is_empty())
+}
+
+impl Access {
+    /// Words a fault of the credentials. `problem` follows the Secret's name.
+    pub(crate) fn fault(&self, reason: &'static str, problem: &str) -> Fault {
+        let name = secret_name(&self.spec, "credentialsSecret").unwrap_or_default();
+        Fault::Credentials(reason, format!("the Secret {NAMESPACE}/{name} {problem}"))
+    }
+}
+
+impl<P: Provider> Context<P> {
+    /// The Secret is read afresh each time.
+    pub(crate) async fn access(&self, spec: Value) -> Result<Access, Fault> {
+        let access = Access { spec, credentials: BTreeMap::new() };
+        let found = self.secret(secret_name(&access.spec, "credentialsSecret").unwrap_or_default()).await?;
+        let missing = || access.fault("SecretNotFound", "does not exist. Remedy: create it, or correct the name");
+        Ok(Access { credentials: found.ok_or_else(missing)?, ..access })
+    }
+
+    pub(crate) async fn secret(&self, name: &str) -> Result<Option<BTreeMap<String, ByteString>>, Fault> {
+        if !crate::admission::is_object_name(name) {
+            return Ok(None);
+        }
+        let unreadable = |error: kube::Error| {
+            Fault::Passing(format!("cannot read the Secret {name}: {}", coracle_protocol::api::Failure::from(error)))
+        };
+        Ok(self.api::<Secret>().get_opt(name).await.map_err(unreadable)?.map(|secret| secret.data.unwrap_or_default()))
+    }
+}

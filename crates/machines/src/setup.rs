@@ -1,0 +1,64 @@
+//! The namespace, the definitions and the webhooks' registration.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_host::tasks::{Tasks, repeat};
+use coracle_protocol::api::{Failure, Object, apply};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, CustomResourceExt};
+use serde_json::{Value, json};
+
+use crate::admission::{ADDRESS, DEFAULT, VALIDATE};
+use crate::provider::Provider;
+use crate::resources::{GROUP, Machine, MachineHealthCheck, MachineSet};
+use crate::{Context, NAMESPACE};
+
+/// Also how soon the webhooks follow a rotation of the CA.
+const RESYNC: Duration = Duration::from_mins(1);
+
+pub(crate) fn start<P: Provider>(term: &Tasks, context: Arc<Context<P>>, server_cas: PathBuf) {
+    term.spawn_loop("the Machine API's objects", async move {
+        repeat("set up the Machine API", RESYNC, || context.set_up(&server_cas)).await;
+    });
+}
+
+impl<P: Provider> Context<P> {
+    /// The definitions come last, so that no object gets in before its webhooks.
+    async fn set_up(&self, server_cas: &Path) -> Result<(), Failure> {
+        let cas =
+            std::fs::read(server_cas).map_err(|error| format!("cannot read {}: {error}", server_cas.display()))?;
+        let key = self.host.admission_key().await?;
+        let webhook = |action: &str| {
+            json!({"metadata": {"name": "coracle-machine-api"}, "webhooks": [{
+                "name": format!("{action}.{GROUP}"),
+                "clientConfig": {"url": format!("https://{ADDRESS}/{key}/{action}"), "caBundle": BASE64_STANDARD.encode(&cas)},
+                "rules": [{
+                    "apiGroups": [GROUP],
+                    "apiVersions": ["v1beta1"],
+                    "resources": ["machines", "machinesets", "machinehealthchecks"],
+                    "operations": ["CREATE", "UPDATE"],
+                }],
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "failurePolicy": "Ignore",
+                "timeoutSeconds": 5,
+            }]})
+        };
+        self.apply::<Namespace>(json!({"metadata": {"name": NAMESPACE}})).await?;
+        self.apply::<MutatingWebhookConfiguration>(webhook(DEFAULT)).await?;
+        self.apply::<ValidatingWebhookConfiguration>(webhook(VALIDATE)).await?;
+        for definition in [Machine::crd(), MachineHealthCheck::crd(), MachineSet::crd()] {
+            apply(&Api::all(self.client.clone()), &definition).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply<K: Object<DynamicType = ()>>(&self, object: Value) -> Result<K, Failure> {
+        let object = serde_json::from_value(object).map_err(|error| error.to_string())?;
+        apply(&Api::all(self.client.clone()), &object).await
+    }
+}
