@@ -13,7 +13,7 @@ use coracle_host::container;
 
 use crate::commands::tools::Tool;
 use crate::commands::{
-    agent, certificate, check_config, components, config, install, lab, manual, node, print, reset, rotate_ca,
+    agent, certificate, check_config, components, config, fleet, install, lab, manual, node, print, reset, rotate_ca,
     secrets_encrypt, server, snapshot, status, text_of, token,
 };
 use crate::{commands, process_title};
@@ -48,6 +48,7 @@ pub fn run(flavor: Flavor, args: &[OsString]) -> anyhow::Result<ExitCode> {
         ["certificate", "rotate"] => certificate::rotate(&loader(), matches),
         ["certificate", "rotate-ca"] => rotate_ca::run(&loader(), matches),
         ["secrets-encrypt", command] => secrets_encrypt::run(command, &loader(), matches),
+        ["fleet", ..] => fleet::run(&names[1..], &loader(), matches),
         ["lab", command] => lab::run(command, &loader(), matches),
         ["check-config"] => check_config::run(&loader(), role),
         ["config", "check"] => config::check(&loader(), role),
@@ -103,6 +104,7 @@ pub fn command() -> Command {
         .subcommand(
             group("secrets-encrypt").about("Manage the encryption of Secrets").subcommands(secrets_encrypt::commands()),
         )
+        .subcommand(fleet::command())
         .subcommand(group("lab").about("Run a cluster of several nodes on this machine").subcommands(lab::commands()))
         .subcommand(Command::new("kubectl").about("Run kubectl against this cluster"))
         .subcommand(Command::new("ctr").about("Run ctr against this node's containerd"))

@@ -30,6 +30,8 @@ fn masked(words: &[Vec<u8>], flags: &[String]) -> Vec<Vec<u8>> {
         // `coracle token` takes bootstrap tokens without a flag.
         let is_token = |text: &str| text.starts_with("K10") || BootstrapToken::is_token(text);
         let bare = str::from_utf8(&word).is_ok_and(is_token).then_some(0);
+        // And `coracle fleet token revoke` takes a user's token.
+        let bare = bare.or(word.iter().position(|byte| *byte == b':').filter(|_| word.starts_with(b"token-")));
         let start = flags.iter().filter_map(value_start).chain(bare).min().unwrap_or(word.len());
         word[start..].fill(b'*');
         word

@@ -10,12 +10,13 @@ use std::time::{Duration, SystemTime};
 use coracle_addons::Addons;
 use coracle_components::{Components, Program, Supply};
 use coracle_config::Settings;
+use coracle_fleet::Gate;
+use coracle_fleet::downstream::{Agent, Verifier};
 use coracle_host::supervisor::{ChildSpec, StartingChild};
 use coracle_host::tasks::{Tasks, wait_for};
 use coracle_machines::MachineApi;
 use coracle_pki::{Authority, Leaf};
 use coracle_protocol::api::{self, Probe};
-use coracle_protocol::client::{Proof, ServerClient};
 use coracle_protocol::events::Events;
 use coracle_snapshots::Snapshots;
 use tokio::sync::watch;
@@ -195,9 +196,7 @@ impl Server {
     fn start_apiserver(&self, plane: &ControlPlane<'_>) -> Result<Option<StartingChild>, Error> {
         let Site { settings, layout, .. } = &self.site;
         if settings.server.disable_apiserver {
-            let proof = Proof { certificate: Some(&layout.leaf(Leaf::Supervisor)), token: None };
-            let client = ServerClient::trusting(&layout.tls().join(Authority::Server.trust_file()), proof)?;
-            return availability::balance(&self.site, client, self.api_servers()).map(|()| None);
+            return availability::balance(&self.site, self.site.peer_client()?, self.api_servers()).map(|()| None);
         }
         egress::write_config(layout)?;
         self.spawn("kube-apiserver", Program::KubeApiserver, plane.apiserver()).map(Some)
@@ -272,6 +271,15 @@ impl Server {
             controllers::start(term, &client, &routes.cluster, &routes.api_servers, &nodes);
             addons.lead(term);
             machines.iter().for_each(|machines| machines.lead(term, addons.server_cas.clone()));
+            match (&routes.fleet, routes.vault.clone()) {
+                (Some(manager), _) => manager.lead(term),
+                (None, vault) => {
+                    Agent::new(client.clone(), Verifier::FrontDoor, move || {
+                        vault.held().keyring.trusted(Authority::Server)
+                    })
+                    .start(term);
+                }
+            }
             departures::start(term, client.clone(), routes.directory.clone(), nodes.clone(), routes.has_members);
             routes.names.clone().start_upkeep(term, nodes.clone());
             Snapshots::start_sweeper(term, client.clone(), routes.directory.follow(term, Directory::names));
@@ -301,6 +309,7 @@ impl Server {
             opened: opened.clone(),
             handshake_time: front_door::HANDSHAKE_TIME,
             roll: routes.names.roll.clone(),
+            fleet_logins: Gate::new(self.client.clone()),
             own_routes: Box::new(move |visitor, request| Box::pin(routes.clone().serve(visitor, request))),
         };
         let listener = Site::listen(addresses.front_door)?;

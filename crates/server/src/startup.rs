@@ -9,7 +9,8 @@ use coracle_config::Settings;
 use coracle_host::supervisor::Supervisor;
 use coracle_host::tasks::{Tasks, wait_for};
 use coracle_host::{fs, mounts};
-use coracle_pki::{Keyring, Time};
+use coracle_pki::{Authority, Keyring, Leaf, Time};
+use coracle_protocol::client::{Proof, ServerClient};
 use coracle_protocol::metrics::Metrics;
 use tokio::net::TcpListener;
 
@@ -39,6 +40,12 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
         coracle_protocol::addresses::listen(address).map_err(|error| Error::Listen(address, error))
+    }
+
+    /// Calls the other servers as one of them.
+    pub(crate) fn peer_client(&self) -> Result<ServerClient, Error> {
+        let proof = Proof { certificate: Some(&self.layout.leaf(Leaf::Supervisor)), token: None };
+        Ok(ServerClient::trusting(&self.layout.tls().join(Authority::Server.trust_file()), proof)?)
     }
 
     /// Serves a balancer, and its metrics, until the tasks stop.

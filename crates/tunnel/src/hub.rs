@@ -42,8 +42,18 @@ pub enum DialError {
 }
 
 /// The tunnels that nodes have opened to this server. Clones share them.
-#[derive(Clone, Debug, Default)]
-pub struct Hub(Arc<Mutex<HashMap<String, Arc<Tunnel>>>>);
+#[derive(Clone, Debug)]
+pub struct Hub {
+    tunnels: Arc<Mutex<HashMap<String, Arc<Tunnel>>>>,
+    /// What the log calls those who dial in.
+    peer: &'static str,
+}
+
+impl Default for Hub {
+    fn default() -> Self {
+        Self::of("node")
+    }
+}
 
 #[derive(Debug)]
 struct Tunnel {
@@ -60,6 +70,11 @@ struct Registration<'a> {
 }
 
 impl Hub {
+    /// One for other peers than nodes. `peer` is the log's word for them.
+    pub fn of(peer: &'static str) -> Self {
+        Self { tunnels: Arc::default(), peer }
+    }
+
     /// Makes `io` the tunnel of `node`, closing any older one, and runs until it ends. Dropping the future closes it.
     pub async fn attach(&self, node: &str, io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let (io, silence) = liveness::watch(io);
@@ -68,13 +83,14 @@ impl Hub {
             outcome = self.drive(node, io) => outcome.map_err(Error::broken),
             error = silence => Err(error),
         };
+        let peer = self.peer;
         match outcome {
-            Ok(()) => tracing::debug!("the tunnel of node {node} was closed"),
+            Ok(()) => tracing::debug!("the tunnel of {peer} {node} was closed"),
             Err(Error::Broken(cause)) => {
-                tracing::info!("node {node} has dropped its tunnel");
-                tracing::debug!("the tunnel of node {node} broke: {cause}");
+                tracing::info!("{peer} {node} has dropped its tunnel");
+                tracing::debug!("the tunnel of {peer} {node} broke: {cause}");
             }
-            Err(error) => tracing::info!("lost the tunnel of node {node}: {error}"),
+            Err(error) => tracing::info!("lost the tunnel of {peer} {node}: {error}"),
         }
     }
 
@@ -125,7 +141,7 @@ impl Hub {
     }
 
     fn tunnels(&self) -> MutexGuard<'_, HashMap<String, Arc<Tunnel>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tunnels.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -14,7 +14,7 @@ mod relay;
 mod stream;
 
 pub use hub::{DialError, Hub};
-pub use node::serve;
+pub use node::{accept, serve};
 pub use stream::Stream;
 
 const MAX_STREAMS: u32 = 1024;

@@ -15,7 +15,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use crate::{
-    CAUSE_HEADER, CONNECTION_WINDOW, Error, MAX_HEADER_BYTES, MAX_STREAMS, SEND_BUFFER, STREAM_WINDOW, liveness, relay,
+    CAUSE_HEADER, CONNECTION_WINDOW, Error, MAX_HEADER_BYTES, MAX_STREAMS, SEND_BUFFER, STREAM_WINDOW, Stream,
+    liveness, relay,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -27,15 +28,45 @@ pub async fn serve(
     io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     permit: impl Fn(SocketAddr) -> bool + Send + Sync + 'static,
 ) -> Result<(), Error> {
+    run(io, |request, mut reply, streams| match target_of(&request) {
+        Some(target) if permit(target) => drop(streams.spawn(carry(target, request.into_body(), reply))),
+        Some(_) => refuse(&mut reply, StatusCode::FORBIDDEN, None),
+        None => refuse(&mut reply, StatusCode::BAD_REQUEST, None),
+    })
+    .await
+}
+
+/// Like [`serve`], but it dials nothing: `take` gets every stream, whatever its target.
+pub async fn accept(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    take: impl Fn(Stream),
+) -> Result<(), Error> {
+    run(io, |request, mut reply, streams| {
+        if let Ok(send) = reply.send_response(Response::new(()), false) {
+            let (stream, pump) = Stream::new(send, request.into_body());
+            streams.spawn(pump);
+            take(stream);
+        }
+    })
+    .await
+}
+
+async fn run(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    open: impl Fn(Request<RecvStream>, SendResponse<Bytes>, &mut JoinSet<()>),
+) -> Result<(), Error> {
     let (io, silence) = liveness::watch(io);
     tokio::select! {
         biased;
-        outcome = drive(io, permit) => outcome.map_err(Error::broken),
+        outcome = drive(io, open) => outcome.map_err(Error::broken),
         error = silence => Err(error),
     }
 }
 
-async fn drive(io: impl AsyncRead + AsyncWrite + Unpin, permit: impl Fn(SocketAddr) -> bool) -> Result<(), h2::Error> {
+async fn drive(
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    open: impl Fn(Request<RecvStream>, SendResponse<Bytes>, &mut JoinSet<()>),
+) -> Result<(), h2::Error> {
     let mut connection = h2::server::Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -48,13 +79,9 @@ async fn drive(io: impl AsyncRead + AsyncWrite + Unpin, permit: impl Fn(SocketAd
         .await?;
     liveness::pinging(connection.ping_pong(), async move {
         let mut streams = JoinSet::new();
-        while let Some((request, mut reply)) = connection.accept().await.transpose()? {
+        while let Some((request, reply)) = connection.accept().await.transpose()? {
             while streams.try_join_next().is_some() {}
-            match target_of(&request) {
-                Some(target) if permit(target) => drop(streams.spawn(carry(target, request.into_body(), reply))),
-                Some(_) => refuse(&mut reply, StatusCode::FORBIDDEN, None),
-                None => refuse(&mut reply, StatusCode::BAD_REQUEST, None),
-            }
+            open(request, reply, &mut streams);
         }
         Ok(())
     })

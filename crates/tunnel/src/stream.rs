@@ -1,4 +1,4 @@
-//! The hub's end of one stream.
+//! One stream, as bytes.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use crate::relay;
 const PIPE_SIZE: usize = 32 * 1024;
 const LINGER: Duration = Duration::from_secs(5);
 
-/// A connection to a target on a node.
+/// A connection to a target on a node, or the other end of one that [`accept`](crate::accept) has taken.
 ///
 /// Shutting it down closes only the direction towards the target. Dropping it closes both; what was written then has
 /// five seconds to arrive.

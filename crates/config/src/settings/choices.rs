@@ -69,9 +69,10 @@ pub(super) fn egress_mode(text: &str) -> Result<EgressMode, String> {
 }
 
 pub(super) const MACHINE_API: &str = "machine-api";
+pub(super) const FLEET: &str = "fleet";
 
 pub(super) fn optional_part(text: &str) -> Result<String, String> {
-    choose(text, &[(MACHINE_API, MACHINE_API)]).map(str::to_owned)
+    choose(text, &[(MACHINE_API, MACHINE_API), (FLEET, FLEET)]).map(str::to_owned)
 }
 
 fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {

@@ -85,6 +85,11 @@ impl ClusterSettings {
         self.enabled.contains(choices::MACHINE_API)
     }
 
+    /// Whether `--enable` makes it a manager of other clusters.
+    pub fn manages_fleet(&self) -> bool {
+        self.enabled.contains(choices::FLEET)
+    }
+
     /// Whether nodes enforce NetworkPolicies. Someone else's pod network must do so itself.
     pub fn enforces_network_policy(&self) -> bool {
         !self.disable_network_policy && self.flannel_backend != PodBackend::None

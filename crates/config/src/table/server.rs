@@ -38,7 +38,7 @@ pub(super) static FLAGS: &[Flag] = &[
         .default("agent")
         .does("What the API reaches through nodes' tunnels: agent, pod, cluster or disabled"),
     list("disable").server().takes("NAME").does("Packaged part or manifest to leave out"),
-    list("enable").server().takes("NAME").does("Optional part to turn on: machine-api"),
+    list("enable").server().takes("NAME").does("Optional part to turn on: machine-api or fleet"),
     switch("disable-kube-proxy").server().does("Do not run kube-proxy"),
     switch("disable-scheduler").server().does("Do not run kube-scheduler"),
     switch("disable-network-policy").server().does("Do not enforce NetworkPolicy"),

@@ -147,7 +147,7 @@ fn direct_hosts(settings: &Settings, uplink: &Uplink) -> Vec<String> {
     ranges.chain(uplink.host_ips.iter().map(ToString::to_string)).chain(names).collect()
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

@@ -1,11 +1,13 @@
 //! One module for each command.
 
+mod admin_api;
 pub mod agent;
 pub mod certificate;
 pub mod check_config;
 pub mod components;
 pub mod config;
 mod daemon;
+pub mod fleet;
 pub mod install;
 pub mod lab;
 pub mod manual;

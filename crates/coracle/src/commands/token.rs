@@ -1,8 +1,6 @@
 //! `coracle token`: bootstrap tokens, and the rotation of the server token.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -18,20 +16,15 @@ use kube::Api;
 use kube::api::ListParams;
 use serde_json::json;
 
+use super::admin_api::{API_TIME, admin_client, lifetime, server_ca, through_api};
 use super::{briefly, output_flag, print, print_as, server_call, table, text_of};
 
 const GROUP_PREFIX: &str = "system:bootstrappers:";
-const API_TIME: Duration = Duration::from_secs(60);
 
 pub fn commands() -> [Command; 5] {
     let option = |name: &'static str, help| Arg::new(name).long(name).help(help);
     let list =
         |name, help, default| option(name, help).value_delimiter(',').action(ArgAction::Append).default_value(default);
-    let through_api = |name| {
-        Command::new(name)
-            .args(path_flags())
-            .arg(option("kubeconfig", "Admin kubeconfig [default: $KUBECONFIG, or this server's]"))
-    };
     [
         through_api("create")
             .about("Make a bootstrap token, with which agents can join for a while")
@@ -55,13 +48,6 @@ pub fn commands() -> [Command; 5] {
             .args(server_call::flags())
             .arg(option("new-token", "The new server token [default: a random one]")),
     ]
-}
-
-fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
-    let parsed = if text.trim() == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
-    parsed
-        .filter(|lifetime: &SignedDuration| !lifetime.is_negative())
-        .ok_or("write hours, minutes or seconds, such as 1h30m")
 }
 
 pub fn create(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
@@ -88,8 +74,8 @@ pub fn create(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode>
         "each of --groups must begin with {GROUP_PREFIX}"
     );
     briefly(async {
-        let client = admin_client(loader, matches).await?;
-        let ca = within(API_TIME, client.request_text(http::Request::get("/cacerts").body(Vec::new())?)).await?;
+        let client = admin_client(loader, matches)?;
+        let ca = server_ca(&client).await?;
         within(API_TIME, secrets(client).create(&Default::default(), &token.to_secret())).await?;
         print(Token::format_bootstrap(&coracle_pki::bundle_hash(&ca), &token.token))
     })
@@ -97,9 +83,8 @@ pub fn create(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode>
 
 pub fn list(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let only_tokens = ListParams::default().fields(&format!("type={SECRET_TYPE}"));
-    let found = briefly(async {
-        Ok(within(API_TIME, secrets(admin_client(loader, matches).await?).list(&only_tokens)).await?)
-    })?;
+    let found =
+        briefly(async { Ok(within(API_TIME, secrets(admin_client(loader, matches)?).list(&only_tokens)).await?) })?;
     let tokens: Vec<_> = found.iter().filter_map(BootstrapToken::from_secret).collect();
     let or_none = |text: String| if text.is_empty() { "<none>".to_owned() } else { text };
     let row = |token: &BootstrapToken| {
@@ -128,7 +113,7 @@ pub fn delete(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode>
         bail!("give bootstrap tokens, or their IDs as `coracle token list` shows them");
     };
     briefly(async {
-        let secrets = secrets(admin_client(loader, matches).await?);
+        let secrets = secrets(admin_client(loader, matches)?);
         for name in names {
             within(API_TIME, secrets.delete(&name, &Default::default())).await?;
             print(format_args!("bootstrap token {:?} deleted", name.trim_start_matches("bootstrap-token-")))?;
@@ -152,17 +137,6 @@ pub fn rotate(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode>
     print(
         "The server token is rotated; the new one is in the server's server/token. Keep the old one for older backups.",
     )
-}
-
-async fn admin_client(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<kube::Client> {
-    let from_environment = std::env::var_os("KUBECONFIG")
-        .and_then(|list| std::env::split_paths(&list).next())
-        .filter(|path| *path != PathBuf::new());
-    let kubeconfig = match text_of(matches, "kubeconfig").map(PathBuf::from).or(from_environment) {
-        Some(given) => given,
-        None => loader.paths()?.server_dir().join("cred/admin.kubeconfig"),
-    };
-    coracle_protocol::api::client(&kubeconfig).context("run this on a server as root, or give --kubeconfig")
 }
 
 fn secrets(client: kube::Client) -> Api<Secret> {

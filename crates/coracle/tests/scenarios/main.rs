@@ -7,6 +7,7 @@
 mod addons;
 mod certificates;
 mod failover;
+mod fleet;
 mod hosts;
 mod joining;
 mod lab;

@@ -99,6 +99,12 @@ impl ServerClient {
         Self::proving(None, move || Ok(roots.clone()), proof)
     }
 
+    /// Trusts each certificate of a bundle that has come from a verified server.
+    pub fn trusting_all(cas: &str, proof: Proof) -> Result<Self, CallError> {
+        let roots = trust::all_of(cas);
+        Self::proving(None, move || Ok(roots.clone()), proof)
+    }
+
     /// Trusts each certificate that `trust_file` has, now and later.
     pub fn trusting(trust_file: &Path, proof: Proof) -> Result<Self, CallError> {
         let file = trust_file.to_owned();

@@ -27,6 +27,12 @@ pub(super) fn first_of(ca_bundle: &str) -> Result<Roots, CallError> {
     Ok(roots.into())
 }
 
+pub(super) fn all_of(cas: &str) -> Roots {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(cas.as_bytes()).flatten());
+    roots.into()
+}
+
 pub(super) fn pinned(roots: Roots, own: Option<&LeafFiles>) -> Result<ClientConfig, CallError> {
     let builder = with(Some(WebPkiServerVerifier::builder_with_provider(roots, provider()).build().map_err(unusable)?));
     match own {

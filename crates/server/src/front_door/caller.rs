@@ -1,15 +1,16 @@
-//! Who a client certificate says the caller is.
+//! Who a client certificate, or a token of the fleet, says the caller is.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use coracle_fleet::Identity;
 use coracle_pki::Enrollment;
 use http::HeaderValue;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
-/// The holder of a certificate that the client CA signed.
+/// The holder of a certificate that the client CA signed, or of a token of the fleet.
 #[derive(Clone, Debug)]
 pub(crate) struct Caller {
     pub(super) user: HeaderValue,
@@ -43,6 +44,18 @@ impl Caller {
             credential_id: format!("X509SHA256={}", coracle_pki::sha256_hex(leaf)).try_into().ok()?,
             enrollment: subject.iter_organizational_unit().find_map(|unit| Enrollment::from_unit(unit.as_str().ok()?)),
             valid,
+        })
+    }
+
+    /// It is good for one request.
+    pub(super) fn of_fleet(Identity { token, user, groups }: Identity) -> Option<Self> {
+        let header = |text: &String| HeaderValue::from_bytes(text.as_bytes()).ok();
+        Some(Self {
+            user: header(&user)?,
+            groups: groups.iter().map(header).collect::<Option<_>>()?,
+            credential_id: header(&format!("FleetToken={token}"))?,
+            enrollment: None,
+            valid: 0..=0,
         })
     }
 

@@ -68,7 +68,7 @@ impl Client {
         Box::pin(async move { stop.run_until_cancelled(roll.struck(enrollment.as_ref())).await.unwrap_or_default() })
     }
 
-    async fn route(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply, Infallible> {
+    async fn route(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Reply, Infallible> {
         self.request_began.notify_one();
         let reply = match (request.method(), request.uri().path()) {
             (&Method::GET | &Method::HEAD, "/ping") => reply::text("pong"),
@@ -86,6 +86,11 @@ impl Client {
                     other => (None, other),
                 };
                 let visitor = Visitor { source: self.source, caller, lapsed, dismissal: self.dismissal() };
+                (self.door.own_routes)(visitor, request).await
+            }
+            (_, path) if path.starts_with(coracle_fleet::manager::PROXY_PREFIX) => {
+                proxy::strip(&mut request, self.source);
+                let visitor = Visitor { source: self.source, caller: None, lapsed: None, dismissal: self.dismissal() };
                 (self.door.own_routes)(visitor, request).await
             }
             _ => proxy::forward(&self, request).await,

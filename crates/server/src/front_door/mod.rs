@@ -2,7 +2,7 @@
 //!
 //! The apiserver believes identity headers only on connections that carry the auth-proxy certificate. So:
 //!
-//! - Such a connection is used only for a request whose client certificate is good at that moment.
+//! - Such a connection is used only for a request whose client certificate or fleet token is good at that moment.
 //! - Identity headers from the client are dropped from every request.
 //! - No connection to the apiserver serves two clients.
 //! - Raw bytes pass only after the apiserver has answered 101.
@@ -54,7 +54,8 @@ pub(crate) struct FrontDoor {
     pub(crate) opened: CancellationToken,
     pub(crate) handshake_time: Duration,
     pub(crate) roll: Roll,
-    /// Answers all below `/v1-k3s/`, and `/db/info`.
+    pub(crate) fleet_logins: coracle_fleet::Gate,
+    /// Answers all below `/v1-k3s/` and `/k8s/clusters/`, and `/db/info`.
     pub(crate) own_routes: Box<dyn Fn(Visitor, Request<Incoming>) -> BoxFuture<'static, Reply> + Send + Sync>,
 }
 

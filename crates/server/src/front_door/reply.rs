@@ -22,20 +22,15 @@ pub(crate) fn json(value: &impl serde::Serialize) -> Reply {
 
 /// A Kubernetes `Status`, which kubectl prints.
 pub(crate) fn failure(code: StatusCode, message: &str) -> Reply {
-    let status = serde_json::json!({
-        "apiVersion": "v1",
-        "kind": "Status",
-        "metadata": {},
-        "status": "Failure",
-        "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""),
-        "message": message,
-        "code": code.as_u16(),
-    });
-    reply(code, "application/json", status.to_string().into())
+    reply(code, "application/json", coracle_protocol::hop::failure(code, message).to_string().into())
+}
+
+pub(crate) fn of(response: Response<impl Into<Bytes>>) -> Reply {
+    response.map(|body| Either::Right(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync()))
 }
 
 fn reply(code: StatusCode, content_type: &'static str, body: Bytes) -> Reply {
-    let mut response = Response::new(Either::Right(Full::new(body).map_err(|never| match never {}).boxed_unsync()));
+    let mut response = of(Response::new(body));
     *response.status_mut() = code;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

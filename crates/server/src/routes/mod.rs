@@ -6,6 +6,7 @@ mod admin;
 mod archives;
 mod auth;
 mod certificates;
+mod fleet;
 mod limit;
 mod parts;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use coracle_components::Components;
 use coracle_config::ClusterSettings;
+use coracle_fleet::manager::{self, Manager};
 use coracle_pki::{Authority, Holder, Leaf};
 use coracle_protocol::routes::*;
 use coracle_protocol::trust::Trust;
@@ -56,6 +58,7 @@ pub(crate) struct Routes {
     pub(crate) snapshots: Option<Arc<Snapshots>>,
     pub(crate) names: Arc<Registry>,
     pub(crate) hub: Hub,
+    pub(crate) fleet: Option<Arc<Manager>>,
     pub(crate) components: Components,
     pub(crate) secrets: kube::Api<Secret>,
     pub(crate) readiness: Arc<Readiness>,
@@ -122,6 +125,9 @@ impl Routes {
         let segments: Vec<_> = path.split('/').collect();
         let leaf = Leaf::of(Holder::Node).find(|leaf| path.strip_suffix(".crt") == Some(leaf.stem()));
         match (&method, &segments[..], leaf) {
+            _ if segments[0] == manager::ROUTES || whole_path.starts_with(manager::PROXY_PREFIX) => {
+                self.serve_fleet(visitor, request).await
+            }
             (&Method::POST, _, Some(leaf)) => self.certify(&visitor, request, leaf).await,
             (&Method::GET, [NODE_CHECK], _) => self.check_name(&visitor, request.headers()).await,
             (&Method::POST, [CHECK_IN], _) => self.check_in(&visitor, request).await,

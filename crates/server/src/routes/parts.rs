@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use coracle_components::Components;
 use coracle_config::EgressMode;
+use coracle_fleet::manager::{self, Manager};
 use coracle_host::tasks::wait_for;
+use coracle_pki::Authority;
 use coracle_protocol::api::Probe;
 use coracle_snapshots::{Options, Snapshots};
 use coracle_tunnel::Hub;
@@ -13,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use super::Routes;
 use super::auth::TOKEN_READS_AT_ONCE;
 use crate::Error;
-use crate::availability::Readiness;
+use crate::availability::{ApiServers, Readiness};
 use crate::control_plane::has_own_encryption;
 use crate::datastore::{Datastore, Kind};
 use crate::identity::Vault;
@@ -64,7 +66,13 @@ impl Routes {
             client: client.clone(),
             open_since: Default::default(),
         };
+        let api_servers = match kind {
+            Kind::Sqlite => watch::channel([addresses.advertised].into()).1,
+            _ => directory.follow(tasks, Directory::api_servers),
+        };
+        let is_manager = has_api && settings.cluster.manages_fleet();
         Ok(Self {
+            fleet: is_manager.then(|| fleet(site, vault.clone(), client, api_servers.clone())).transpose()?,
             cluster: settings.cluster.clone(),
             snapshots: snapshots(site, datastore, vault.clone(), client),
             vault,
@@ -76,10 +84,7 @@ impl Routes {
             components: Components::new(&settings.paths.components_dir),
             secrets: kube::Api::namespaced(client.clone(), "kube-system"),
             readiness: Readiness::new(has_api.then(|| api.clone())).into(),
-            api_servers: match kind {
-                Kind::Sqlite => watch::channel([addresses.advertised].into()).1,
-                _ => directory.follow(tasks, Directory::api_servers),
-            },
+            api_servers,
             directory,
             has_members: datastore.members.is_some(),
             takes_tunnels: has_api && settings.cluster.egress_selector_mode != EgressMode::Disabled,
@@ -88,6 +93,12 @@ impl Routes {
             token_reads: Semaphore::new(TOKEN_READS_AT_ONCE),
         })
     }
+}
+
+fn fleet(site: &Site, vault: Arc<Vault>, client: &kube::Client, servers: ApiServers) -> Result<Arc<Manager>, Error> {
+    let cas = Arc::new(move || vault.held().keyring.trusted(Authority::Server));
+    let (client, peers, own_address) = (client.clone(), site.peer_client()?, site.addresses.advertised);
+    Ok(Manager::new(&site.tasks, manager::Site { client, peers, servers, own_address, cas }))
 }
 
 fn snapshots(site: &Site, datastore: &Datastore, vault: Arc<Vault>, client: &kube::Client) -> Option<Arc<Snapshots>> {

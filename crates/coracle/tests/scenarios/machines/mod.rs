@@ -208,5 +208,5 @@ fn at_zero_nothing_is_left(cloud: &Cloud) {
     let secrets = "echo \"<$(kubectl get secrets -n kube-system -o name | grep -e node-password -e bootstrap-token)>\"";
     cloud.server.until(secrets, "<secret/server.node-password.k3s>");
     assert_eq!(cloud.server.sh("coracle node list | tail -n +2 | cut -d' ' -f1"), "server");
-    println!("{}", cloud.server.until_status(0, "is healthy"));
+    cloud.server.until_status(0, "is healthy");
 }

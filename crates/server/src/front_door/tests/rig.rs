@@ -90,6 +90,10 @@ impl Rig {
                 opened,
                 handshake_time,
                 roll: Roll(roll),
+                fleet_logins: coracle_fleet::Gate::new(kube::Client::new(
+                    tower::service_fn(|_| async { Err::<http::Response<String>, _>("there is no API here") }),
+                    "default",
+                )),
                 own_routes: Box::new(|_, _| Box::pin(async { reply::text("ours") })),
             }
             .serve(outer, stop.clone()),

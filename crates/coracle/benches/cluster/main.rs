@@ -3,8 +3,10 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 #[expect(dead_code, unused_imports, unused_macros, reason = "the scenarios use the rest")]
-#[path = "../tests/scenarios/rig/mod.rs"]
+#[path = "../../tests/scenarios/rig/mod.rs"]
 mod rig;
+
+mod fleet;
 
 use std::time::{Duration, Instant};
 
@@ -25,8 +27,13 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] =
-        [("starts", start_times), ("memory", memory), ("failover", failover), ("snapshot", snapshot)];
+    let parts: [(&str, fn()); 5] = [
+        ("starts", start_times),
+        ("memory", memory),
+        ("failover", failover),
+        ("snapshot", snapshot),
+        ("fleet", fleet::run),
+    ];
     parts
         .into_iter()
         .filter(|(name, _)| named.is_empty() || named.iter().any(|word| word == name))

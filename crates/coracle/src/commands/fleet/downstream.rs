@@ -1,0 +1,112 @@
+//! The commands for a cluster that is managed.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use coracle_fleet::downstream::{Agent, Registration, Verifier, webhook};
+use coracle_fleet::resources::ClusterFields;
+use coracle_fleet::{Gate, LOCAL};
+use coracle_host::tasks::{Tasks, wait_for};
+use coracle_protocol::api::{Failure, within};
+use coracle_protocol::client::CallError;
+use kube::config::Kubeconfig;
+
+use super::Call;
+use crate::commands::admin_api::API_TIME;
+use crate::commands::{daemon, print};
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+impl Call<'_> {
+    pub async fn join(&self) -> anyhow::Result<ExitCode> {
+        let (manager, token) = (self.manager().await?, self.registration_token()?);
+        let is_coracle = crate::commands::admin_api::server_ca(&self.client).await;
+        is_coracle.context("no Coracle server answers; for another Kubernetes, use `coracle fleet agent`")?;
+        let registration = self.enrol(Verifier::FrontDoor, &manager, &token).await?;
+        let connected = wait_for("the connection", || async {
+            registration.is_connected().await.unwrap_or_default().then_some(()).ok_or_else(String::new)
+        });
+        let late =
+            "the cluster is registered, but has not connected yet; its servers keep trying, and their logs say why";
+        tokio::time::timeout(CONNECT_TIME, connected).await.context(late)?;
+        print(format_args!("This cluster is connected to {manager} as {}.", registration.cluster))
+    }
+
+    pub async fn leave(&self) -> anyhow::Result<ExitCode> {
+        self.refuse_manager().await?;
+        let known = within(API_TIME, Registration::find(&self.client)).await?;
+        Registration::leave(&self.client).await.map_err(Failure::from)?;
+        match known {
+            Some((_, known)) => print(format_args!(
+                "This cluster has left {}. Delete the Cluster {} there.",
+                known.server, known.cluster
+            )),
+            None => print("This cluster belongs to no manager."),
+        }
+    }
+
+    pub async fn run_agent(&self) -> anyhow::Result<ExitCode> {
+        let (manager, token, cas) = (self.manager().await?, self.registration_token()?, self.own_cas().await?);
+        let address = *self.matches.get_one::<SocketAddr>("webhook-address").context("--webhook-address is missing")?;
+        ensure!(address.ip().is_loopback(), "--webhook-address must be on loopback, since tokens cross it without TLS");
+        let listener = coracle_protocol::addresses::listen(address).with_context(|| {
+            format!("cannot listen on {address}. Remedy: stop what does, or give --webhook-address")
+        })?;
+        crate::logging::start(false);
+        print(webhook::settings(listener.local_addr()?))?;
+        let (tasks, stop) = (Tasks::default(), daemon::stop_signal()?);
+        tasks.spawn_loop("the webhook", webhook::serve(listener, Gate::new(self.client.clone())));
+        let serve = async {
+            let enrol = || async {
+                match self.enrol(Verifier::Webhook, &manager, &token).await {
+                    Err(error) if error.is_passing() => Err(error.to_string()),
+                    outcome => Ok(outcome),
+                }
+            };
+            wait_for("the cluster and its manager", enrol).await?;
+            Agent::new(self.client.clone(), Verifier::Webhook, move || cas.clone()).run(&tasks).await;
+            tracing::info!("the registration has ended");
+            Ok(ExitCode::SUCCESS)
+        };
+        tokio::select! {
+            outcome = serve => outcome,
+            () = stop => Ok(ExitCode::SUCCESS),
+        }
+    }
+
+    async fn enrol(&self, verifier: Verifier, manager: &str, token: &str) -> Result<Registration, CallError> {
+        self.refuse_manager().await.map_err(|error| CallError::Unusable(error.to_string()))?;
+        Registration::enrol(&self.client, verifier, manager, token).await
+    }
+
+    /// Two managers would remove each other's tokens.
+    async fn refuse_manager(&self) -> anyhow::Result<()> {
+        let is_manager = matches!(self.find::<ClusterFields>(LOCAL).await, Ok(Some(_)));
+        ensure!(
+            !is_manager,
+            "this cluster is a manager, and cannot have another. Remedy: run this on the cluster that is managed"
+        );
+        Ok(())
+    }
+
+    fn registration_token(&self) -> anyhow::Result<String> {
+        match self.text("registration-file") {
+            "" => Ok(self.text("registration").to_owned()),
+            path => std::fs::read_to_string(path).with_context(|| format!("cannot read {path}")),
+        }
+    }
+
+    /// The CAs by which the agent knows its API are those that users will need.
+    async fn own_cas(&self) -> anyhow::Result<String> {
+        let file = Kubeconfig::read_from(self.text("kubeconfig"))?;
+        let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await?;
+        ensure!(
+            config.auth_info.impersonate.is_none() && config.auth_info.impersonate_groups.is_none(),
+            "the kubeconfig impersonates someone, whom every user would become. Remedy: remove its `as` and `as-groups`"
+        );
+        let blocks = config.root_cert.into_iter().flatten().map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der)));
+        Ok(blocks.collect())
+    }
+}

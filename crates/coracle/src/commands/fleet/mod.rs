@@ -1,0 +1,154 @@
+//! `coracle fleet`.
+
+mod access;
+mod clusters;
+mod downstream;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use coracle_config::{Loader, ServerUrl};
+use coracle_fleet::resources::{Cluster, Fields, Flat};
+use coracle_protocol::api::{Failure, within};
+use kube::api::ListParams;
+use kube::{Api, Client};
+
+use super::admin_api::{API_TIME, admin_client, lifetime, through_api};
+use super::{briefly, output_flag, switch, text_of};
+
+pub fn command() -> Command {
+    let group = |name, about| Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
+    let leaf = |name, about| through_api(name).about(about);
+    let option = |name: &'static str, value, help| Arg::new(name).long(name).value_name(value).help(help);
+    let name = |value| Arg::new("name").value_name(value).required(true).value_parser(object_name);
+    let cluster = option("cluster", "NAME", "The cluster").required(true).value_parser(object_name);
+    let token = [
+        option("user", "NAME", "Whose token it is").required(true).value_parser(object_name),
+        cluster.clone(),
+        option("ttl", "TIME", "How long it lasts; 0 for ever").default_value("720h").value_parser(lifetime),
+        option("description", "TEXT", "What it is for"),
+    ];
+    let manager =
+        option("manager", "URL", "Where others reach the manager [default: a server's address]").long("server");
+    let joining = [
+        manager.clone().help("The manager").required(true),
+        option("registration", "TOKEN", "What `coracle fleet import` has printed").long("token"),
+        option("registration-file", "FILE", "A file with that token")
+            .long("token-file")
+            .conflicts_with("registration")
+            .required_unless_present("registration"),
+    ];
+    let webhook = option("webhook-address", "ADDRESS", "Where the apiserver asks about tokens, on loopback")
+        .default_value(coracle_fleet::downstream::webhook::DEFAULT_ADDRESS)
+        .value_parser(clap::value_parser!(std::net::SocketAddr));
+    let users = [
+        leaf("create", "Make a user")
+            .arg(name("NAME"))
+            .arg(option("group", "GROUP", "A group of theirs").action(ArgAction::Append)),
+        leaf("list", "Show the users").arg(output_flag()),
+        leaf("disable", "Refuse all of a user's tokens").arg(name("NAME")),
+        leaf("enable", "Undo that").arg(name("NAME")),
+    ];
+    let tokens = [
+        leaf("create", "Make a token for one cluster, and print it").args(&token),
+        leaf("list", "Show the tokens").arg(output_flag()),
+        leaf("revoke", "Delete tokens").arg(Arg::new("names").value_name("NAME").required(true).num_args(1..)),
+    ];
+    group("fleet", "Manage other clusters, and who may use them").subcommands([
+        leaf("import", "Add a cluster, and print its registration token").args([
+            name("NAME"),
+            manager.clone(),
+            switch("renew", "End the registration of a cluster that has joined"),
+        ]),
+        leaf("list", "Show the clusters").arg(output_flag()),
+        leaf("join", "Connect this Coracle cluster to a manager").args(&joining),
+        leaf("agent", "Connect any cluster to a manager, for as long as this runs")
+            .args(&joining)
+            .arg(webhook)
+            .mut_arg("kubeconfig", |kubeconfig| kubeconfig.required(true).help("Admin kubeconfig of that cluster")),
+        leaf("leave", "Remove all that a manager has put into this cluster"),
+        group("user", "Manage users").subcommands(users),
+        leaf("grant", "Give a user a ClusterRole in a cluster").args([
+            name("USER"),
+            cluster,
+            option("role", "CLUSTERROLE", "The role").required(true),
+            switch("remove", "Take it away"),
+        ]),
+        group("token", "Manage users' tokens").subcommands(tokens),
+        leaf("kubeconfig", "Make a token, and print a kubeconfig with it").args(&token).arg(manager),
+    ])
+}
+
+pub fn run(names: &[&str], loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    briefly(async {
+        let call = Call { client: admin_client(loader, matches)?, matches };
+        match names {
+            ["import"] => call.import().await,
+            ["list"] => call.list_clusters().await,
+            ["join"] => call.join().await,
+            ["agent"] => call.run_agent().await,
+            ["leave"] => call.leave().await,
+            ["user", "create"] => call.create_user().await,
+            ["user", "list"] => call.list_users().await,
+            ["user", verb] => call.set_enabled(*verb == "enable").await,
+            ["grant"] => call.grant().await,
+            ["token", "create"] => super::print(call.create_token().await?),
+            ["token", "list"] => call.list_tokens().await,
+            ["token", "revoke"] => call.revoke().await,
+            ["kubeconfig"] => call.kubeconfig().await,
+            _ => unreachable!("clap accepts only the commands above"),
+        }
+    })
+}
+
+struct Call<'a> {
+    client: Client,
+    matches: &'a ArgMatches,
+}
+
+impl Call<'_> {
+    fn text(&self, name: &str) -> &str {
+        text_of(self.matches, name).unwrap_or_default()
+    }
+
+    fn api<F: Fields>(&self) -> Api<Flat<F>> {
+        Api::all(self.client.clone())
+    }
+
+    async fn list<F: Fields>(&self, parameters: &ListParams) -> anyhow::Result<Vec<Flat<F>>> {
+        match tokio::time::timeout(API_TIME, self.api().list(parameters)).await.context("the API does not answer")? {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                bail!("this cluster manages no fleet. Remedy: run this on a manager, whose servers have --enable fleet")
+            }
+            outcome => Ok(outcome.map_err(Failure::from)?.items),
+        }
+    }
+
+    async fn find<F: Fields>(&self, name: &str) -> anyhow::Result<Option<Flat<F>>> {
+        Ok(self.list(&ListParams::default().fields(&format!("metadata.name={name}"))).await?.pop())
+    }
+
+    async fn cluster(&self) -> anyhow::Result<Cluster> {
+        let name = self.text("cluster");
+        self.find(name).await?.with_context(|| format!("there is no cluster {name}; `coracle fleet list` shows them"))
+    }
+
+    /// Its `host:port`.
+    async fn manager(&self) -> anyhow::Result<String> {
+        if let Some(given) = text_of(self.matches, "manager") {
+            return Ok(given
+                .parse::<ServerUrl>()
+                .map_err(|complaint| anyhow!("--server {complaint}"))?
+                .authority()
+                .to_owned());
+        }
+        let servers = within(API_TIME, coracle_fleet::downstream::api_servers(&self.client)).await?;
+        Ok(servers.first().context("no server of the manager is listed yet. Remedy: give --server")?.to_string())
+    }
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim().to_owned()).filter(|name| coracle_fleet::is_object_name(name));
+    name.ok_or("a name has at most 63 lower-case letters, digits, `-` and `.`")
+}

@@ -1,0 +1,30 @@
+//! A manager with several servers.
+
+use super::{Fleet, kubectl};
+use crate::rig::server_join_command;
+
+pub(super) fn the_cluster_follows_a_new_ca_of_the_manager(fleet @ Fleet { manager, .. }: &Fleet) {
+    manager.sh("coracle certificate rotate-ca");
+    manager.stop();
+    manager.start("coracle server --enable fleet --disable-agent --cluster-init");
+    fleet.issue("ada-later", "--user ada --cluster edge");
+    fleet.until_admitted("ada-later", "ada");
+}
+
+pub(super) fn any_server_of_the_manager_passes_requests_on_and_takes_the_tunnel(fleet: &Fleet) {
+    let Fleet { manager, second, edge, stock, .. } = fleet;
+    second.start(&format!("{} --enable fleet --disable-agent", server_join_command(manager, "10.200.0.1")));
+    fleet.issue("ada-second", "--user ada --cluster edge --server https://10.200.0.4:6443");
+    stock.until(&format!("{} exec shell -- echo relayed", kubectl("ada-second")), "relayed");
+
+    edge.until(
+        "kubectl -n kube-system get secret coracle-fleet -o jsonpath={.data.servers} | base64 -d",
+        "10.200.0.4:6443",
+    );
+    edge.sh("ip route add blackhole 10.200.0.1/32");
+    edge.wait_for_log("connected to the fleet's manager at 10.200.0.4:6443");
+    let token = fleet.fleet("token create --user ada --cluster edge");
+    fleet.until_admitted(&format!("ada --context edge-till --token {token}"), "ada");
+    fleet.until_admitted("ada-later", "ada");
+    edge.sh("ip route del blackhole 10.200.0.1/32");
+}

@@ -1,0 +1,150 @@
+//! Keeps a tunnel to the manager, for as long as the cluster is registered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_host::backoff::Backoff;
+use coracle_host::tasks::{Tasks, Trouble, reconcile};
+use coracle_protocol::api::Failure;
+use coracle_protocol::client::CallError;
+use coracle_protocol::routes::TUNNEL_PROTOCOL;
+use coracle_protocol::watch::{Summaries, summarize};
+use http::StatusCode;
+use http::header::{CONNECTION, UPGRADE};
+use kube::api::{DeleteParams, Preconditions};
+use kube::runtime::watcher::Config;
+
+use super::registration::secrets;
+use super::{Agent, Registration, footprint};
+use crate::wire::Whereabouts;
+
+const DIAL_TIME: Duration = Duration::from_secs(10);
+
+impl Agent {
+    /// Serves whichever manager the cluster is registered with, now or later. It costs one idle watch until then.
+    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
+        let (agent, stored) = (self.clone(), self.watch_registration(tasks));
+        tasks.spawn("the fleet's agent", |stop| async move {
+            let serve = async {
+                loop {
+                    agent.serve_registration(stored.clone()).await;
+                }
+            };
+            stop.run_until_cancelled(serve).await;
+            agent.rest().await;
+        });
+    }
+
+    /// Serves the manager until the registration ends.
+    pub async fn run(self: &Arc<Self>, tasks: &Tasks) {
+        self.serve_registration(self.watch_registration(tasks)).await;
+    }
+
+    fn watch_registration(&self, tasks: &Tasks) -> Summaries<Registration> {
+        let only_ours = Config::default().fields(&format!("metadata.name={}", self.verifier.secret_name()));
+        summarize(tasks, secrets(&self.client), only_ours, Registration::of)
+    }
+
+    async fn serve_registration(self: &Arc<Self>, mut stored: Summaries<Registration>) {
+        let current =
+            |stored: &Summaries<Registration>| stored.borrow().iter().flatten().next().map(|(_, found)| found.clone());
+        let _ = stored.wait_for(|all| all.as_ref().is_some_and(|all| !all.is_empty())).await;
+        let (Some(first), latest) = (current(&stored), stored.clone()) else { return };
+        self.manager.send_replace(first.manager.clone());
+        let remember =
+            reconcile("store where the manager is", Duration::from_hours(1), self.manager.subscribe(), |told| {
+                self.remember(&first, told)
+            });
+        let connect = async {
+            self.stay_connected(|| current(&latest).unwrap_or_else(|| first.clone())).await;
+            self.rest().await;
+            tracing::info!("the manager no longer knows this cluster, so all that it has put here is removed");
+            coracle_host::tasks::wait_for("the removal of the fleet's objects", || async {
+                self.resign(&first).await.map_err(|error| Failure::from(error).to_string())
+            })
+            .await;
+            std::future::pending::<()>().await;
+        };
+        let ended =
+            async { drop(stored.wait_for(|all| !all.iter().flatten().any(|(_, now)| now.continues(&first))).await) };
+        tokio::select! {
+            () = remember => {}
+            () = connect => {}
+            () = ended => {}
+        }
+        self.rest().await;
+    }
+
+    /// Returns when the manager says that the registration has ended.
+    async fn stay_connected(self: &Arc<Self>, registration: impl Fn() -> Registration) {
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut trouble = Trouble::new("reach the fleet's manager");
+        loop {
+            let dialled = dial(&registration()).await;
+            match &dialled {
+                Err(CallError::Refused { code: StatusCode::GONE, .. }) => return,
+                // Another agent of this cluster is connected, and we stand by.
+                Err(CallError::Refused { code: StatusCode::LOCKED, .. }) => drop(trouble.note(Ok::<_, CallError>(()))),
+                _ => {
+                    if let Some((server, connection)) = trouble.note(dialled) {
+                        tracing::info!("connected to the fleet's manager at {server}");
+                        let ending = coracle_tunnel::accept(connection, |stream| self.serve(stream)).await;
+                        tracing::info!(
+                            "lost the fleet's manager{}",
+                            ending.err().map(|error| format!(": {error}")).unwrap_or_default()
+                        );
+                        backoff.reset();
+                    }
+                }
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+
+    async fn remember(&self, first: &Registration, manager: Whereabouts) -> Result<(), Failure> {
+        let (secrets, name) = (secrets(&self.client), self.verifier.secret_name());
+        let Some(mut secret) = secrets.get_opt(name).await? else { return Ok(()) };
+        let mut registration = Registration::of(&secret);
+        if registration.continues(first) && registration.manager != manager && !manager.cas.is_empty() {
+            registration.manager = manager;
+            secret.data = registration.to_secret(self.verifier).data;
+            secrets.replace(name, &Default::default(), &secret).await?;
+        }
+        Ok(())
+    }
+
+    /// The registration goes last, so that a crash in between leads here again.
+    async fn resign(&self, ended: &Registration) -> kube::Result<()> {
+        let (secrets, name) = (secrets(&self.client), self.verifier.secret_name());
+        let Some(secret) = secrets.get_opt(name).await?.filter(|secret| Registration::of(secret).continues(ended))
+        else {
+            return Ok(());
+        };
+        footprint::remove_all(&self.client).await?;
+        let unchanged = Preconditions { resource_version: secret.metadata.resource_version, uid: None };
+        secrets.delete(name, &DeleteParams::default().preconditions(unchanged)).await.map(drop)
+    }
+}
+
+/// Tries the address that was given, and then those that the manager has named. Only silence leads on to the next.
+async fn dial(registration: &Registration) -> Result<(String, reqwest::Upgraded), CallError> {
+    let first = dial_one(registration, &registration.server).await;
+    if first.as_ref().is_err_and(CallError::is_passing) {
+        for server in registration.manager.servers.iter().filter(|server| **server != registration.server) {
+            match dial_one(registration, server).await {
+                Err(CallError::Silent { .. } | CallError::Stranger(_)) => {}
+                Err(error) if error.is_passing() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+    first
+}
+
+async fn dial_one(registration: &Registration, server: &str) -> Result<(String, reqwest::Upgraded), CallError> {
+    let (client, request) = registration.request(server)?;
+    let silent = |cause| CallError::Silent { server: server.to_owned(), cause };
+    let sent = client.send(server, request.header(CONNECTION, "Upgrade").header(UPGRADE, TUNNEL_PROTOCOL));
+    let response = tokio::time::timeout(DIAL_TIME, sent).await.map_err(|elapsed| silent(Failure::of(&elapsed)))??;
+    Ok((server.to_owned(), response.upgrade().await.map_err(|error| silent(Failure::of(&error)))?))
+}

@@ -1,0 +1,199 @@
+//! One round of making the manager's wish true.
+//!
+//! Nothing is written except in answer to an order. So an agent that is cut off cannot bring back a token that another
+//! agent, or an operator, has removed since.
+
+use std::time::{Duration, Instant};
+
+use coracle_host::tasks::Tasks;
+use coracle_protocol::api::Failure;
+use coracle_protocol::node::status_ips;
+use coracle_protocol::watch::{Summaries, summarize};
+use futures::StreamExt;
+use http::StatusCode;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::Api;
+use kube::runtime::watcher::Config;
+
+use super::chores::{Bindings, Chore, Logins};
+use super::{Agent, Verifier, facts, footprint, webhook};
+use crate::Refusal;
+use crate::resources::downstream::{OURS, SWITCH, time_left, valid_until};
+use crate::wire::{Order, Progress, Report, Wish};
+
+/// After this a round ends, so that a newer order does not wait behind a long first copy.
+pub(super) const WORK_TIME: Duration = Duration::from_secs(1);
+const ROUND_TIME: Duration = Duration::from_secs(20);
+const WRITES_AT_ONCE: usize = 8;
+/// How often all that is not watched is looked at.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What an agent keeps between orders.
+pub(super) struct Progression {
+    revision: Option<String>,
+    wish: Wish,
+    tasks: Tasks,
+    nodes: Summaries<Vec<std::net::IpAddr>>,
+    bindings: Bindings,
+    /// While the endpoint is on.
+    endpoint: Option<Endpoint>,
+    /// When the endpoint was last found as it is wished.
+    surveyed: Option<Instant>,
+    facts_told: Option<Instant>,
+}
+
+struct Endpoint {
+    tasks: Tasks,
+    logins: Logins,
+    switches: Summaries<String>,
+}
+
+impl Progression {
+    pub(super) async fn stop(self) {
+        self.tasks.stop().await;
+        if let Some(endpoint) = self.endpoint {
+            endpoint.tasks.stop().await;
+        }
+    }
+}
+
+fn is_due(last: Option<Instant>) -> bool {
+    last.is_none_or(|last| last.elapsed() >= SURVEY_INTERVAL)
+}
+
+impl Agent {
+    pub(super) async fn sync(&self, order: Order) -> Result<Report, Refusal> {
+        let mut progression = self.progression.lock().await;
+        let state = progression.get_or_insert_with(|| self.begin());
+        if order.base.is_some() && order.base != state.revision {
+            return Err(Refusal(StatusCode::CONFLICT, "the agent needs the whole order".into()));
+        }
+        let (had_endpoint, is_whole) = (state.wish.settings.has_endpoint, order.base.is_none());
+        state.revision = Some(order.revision.clone());
+        order.apply_to(&mut state.wish);
+        state.surveyed.take_if(|_| is_whole || had_endpoint != state.wish.settings.has_endpoint);
+        state.facts_told.take_if(|_| is_whole || state.nodes.has_changed().unwrap_or_default());
+        let manager = &state.wish.settings.manager;
+        self.manager.send_if_modified(|known| std::mem::replace(known, manager.clone()) != *manager);
+
+        let progress = match tokio::time::timeout(ROUND_TIME, self.advance(state)).await {
+            Ok(outcome) => outcome.unwrap_or_else(|failure| Progress::Stuck(failure.to_string())),
+            Err(_) => Progress::Stuck(format!("the cluster's API has not finished in {} s", ROUND_TIME.as_secs())),
+        };
+        let nodes = is_due(state.facts_told).then(|| state.nodes.borrow_and_update().clone()).flatten();
+        let gather = async { facts::gather(&self.client, &nodes?, (self.cas)()).await.ok() };
+        let facts = tokio::time::timeout(ROUND_TIME / 4, gather).await.ok().flatten();
+        state.facts_told = facts.as_ref().map(|_| Instant::now()).or(state.facts_told);
+        // The first report that says "verified" must also say where the servers are.
+        let progress =
+            if progress == Progress::Verified && state.facts_told.is_none() { Progress::Busy } else { progress };
+        Ok(Report { progress, facts })
+    }
+
+    fn begin(&self) -> Progression {
+        let (tasks, addresses) =
+            (Tasks::default(), |node: &Node| [status_ips(node, "InternalIP"), status_ips(node, "ExternalIP")].concat());
+        Progression {
+            revision: None,
+            wish: Wish::default(),
+            nodes: summarize(&tasks, Api::all(self.client.clone()), Config::default(), addresses),
+            bindings: Bindings::watch(&tasks, &self.client),
+            endpoint: None,
+            surveyed: None,
+            facts_told: None,
+            tasks,
+        }
+    }
+
+    async fn advance(&self, state: &mut Progression) -> Result<Progress, Failure> {
+        let grants = state.bindings.chores(&state.wish);
+        if !state.wish.settings.has_endpoint {
+            if let Some(endpoint) = state.endpoint.take() {
+                endpoint.tasks.stop().await;
+            }
+            let progress = work(grants).await;
+            if is_due(state.surveyed) {
+                footprint::switch_off(&self.client).await?;
+                state.surveyed = Some(Instant::now());
+            }
+            return progress;
+        }
+        let logins = state.endpoint.as_ref().and_then(|endpoint| endpoint.logins.chores(&state.wish));
+        let revokes = logins.as_ref().is_none_or(|chores| chores.iter().any(|chore| chore.is_revocation));
+        let is_listed = logins.is_some() && grants.is_some();
+        let progress = work(Some(logins.into_iter().chain(grants).flatten().collect())).await;
+        if progress.is_err() || is_due(state.surveyed) {
+            footprint::install(&self.client).await?;
+        }
+        let endpoint = state.endpoint.get_or_insert_with(|| {
+            let tasks = Tasks::default();
+            let switches =
+                summarize(&tasks, footprint::switches(&self.client), Config::default().labels(OURS), valid_until);
+            Endpoint { logins: Logins::watch(&tasks, &self.client), switches, tasks }
+        });
+        let switch = endpoint.switches.borrow().as_ref().map(|all| all.get(&format!("kube-system/{SWITCH}")).cloned());
+        let renewal = switch
+            .as_ref()
+            .and_then(|seen| renewal(seen.as_deref(), state.wish.settings.max_staleness_seconds, Timestamp::now()));
+        // Old copies must not count again, or for longer, while one of them is still to be revoked.
+        if let Some(valid_until) = renewal.clone().filter(|_| !revokes) {
+            footprint::switch_on(&self.client, valid_until).await?;
+        }
+        if progress? != Progress::Verified || !is_listed || switch.is_none() || renewal.is_some() {
+            return Ok(Progress::Busy);
+        }
+        if is_due(state.surveyed) {
+            if self.verifier == Verifier::Webhook {
+                webhook::check_it_is_asked(&self.client).await?;
+            }
+            state.surveyed = Some(Instant::now());
+        }
+        Ok(Progress::Verified)
+    }
+}
+
+/// Revocations come first. The rest is shuffled, so that those which keep failing cannot crowd out the others.
+async fn work(chores: Option<Vec<Chore>>) -> Result<Progress, Failure> {
+    let Some(mut chores) = chores else { return Ok(Progress::Busy) };
+    let progress = if chores.is_empty() { Progress::Verified } else { Progress::Busy };
+    fastrand::shuffle(&mut chores);
+    chores.sort_by_key(|chore| !chore.is_revocation);
+    let (deadline, works) = (Instant::now() + WORK_TIME, Vec::from_iter(chores.into_iter().map(|chore| chore.work)));
+    let in_time = futures::stream::iter(works).take_until(tokio::time::sleep_until(deadline.into()));
+    // One that hangs in a webhook is dropped, and tried again in the next round.
+    let done = in_time.buffer_unordered(WRITES_AT_ONCE).take_until(tokio::time::sleep(WORK_TIME * 3));
+    let failures: Vec<_> =
+        done.filter_map(|outcome| std::future::ready(outcome.err().map(|failure| failure.to_string()))).collect().await;
+    failures.into_iter().min().map_or(Ok(progress), |first| Err(first.into()))
+}
+
+/// What the switch should say from now on, if it is missing or wrong. A limit is renewed after a quarter of its time.
+fn renewal(seen: Option<&str>, limit: Option<u32>, now: Timestamp) -> Option<String> {
+    let Some(limit) = limit.map(|seconds| SignedDuration::from_secs(seconds.into())) else {
+        return (seen != Some("")).then(String::new);
+    };
+    let is_fresh = seen.is_some_and(|end| (limit * 3 / 4..=limit).contains(&time_left(end, now)));
+    (!is_fresh).then(|| format!("{:.0}", now + limit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_switch_is_written_only_when_it_is_missing_wrong_or_a_quarter_spent() {
+        let at = |second| format!("1970-01-01T00:00:{second}Z");
+        for (seen, limit, written) in [
+            (None, None, Some(String::new())),
+            (Some(String::new()), None, None),
+            (Some(at(40)), None, Some(String::new())),
+            (Some(String::new()), Some(40), Some(at(40))),
+            (Some(at(30)), Some(40), None),
+            (Some(at(29)), Some(40), Some(at(40))),
+            (Some(at(59)), Some(40), Some(at(40))),
+        ] {
+            assert_eq!(renewal(seen.as_deref(), limit, Timestamp::UNIX_EPOCH), written, "{seen:?}");
+        }
+    }
+}

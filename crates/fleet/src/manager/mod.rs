@@ -1,0 +1,107 @@
+//! The manager. Each of its servers takes tunnels and users' requests, and the leader keeps the clusters in step.
+
+mod proxy;
+mod status;
+mod tunnels;
+mod upkeep;
+pub(crate) mod wishes;
+mod worker;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use coracle_host::tasks::Tasks;
+use coracle_protocol::client::ServerClient;
+use coracle_protocol::watch::{Summaries, summarize};
+use coracle_tunnel::Hub;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+
+use crate::Gate;
+use crate::downstream::{Agent, Verifier};
+use crate::resources::{AuthEndpoint, Cluster};
+
+/// Begins the path of a user's request. The cluster's name follows.
+pub const PROXY_PREFIX: &str = "/k8s/clusters/";
+/// Begins the fleet's part of a server's own routes.
+pub const ROUTES: &str = "fleet";
+
+/// What a manager needs of its server.
+pub struct Site {
+    /// It may do anything.
+    pub client: Client,
+    /// Calls the other servers as one of them.
+    pub peers: ServerClient,
+    /// The front doors that serve the API.
+    pub servers: watch::Receiver<BTreeSet<SocketAddr>>,
+    /// This server's among them.
+    pub own_address: SocketAddr,
+    /// The CAs that vouch for them, in PEM.
+    pub cas: Arc<dyn Fn() -> String + Send + Sync>,
+}
+
+/// One server's part of the manager.
+pub struct Manager {
+    site: Site,
+    clusters: Summaries<ClusterSummary>,
+    hub: Hub,
+    local: Arc<Agent>,
+    gate: Gate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ClusterSummary {
+    uid: String,
+    generation: Option<i64>,
+    /// The name of its tunnel. It differs for each registration, so that an ended one gets nothing more.
+    tunnel: String,
+    endpoint: AuthEndpoint,
+    is_deleting: bool,
+}
+
+impl ClusterSummary {
+    fn of(cluster: &Cluster) -> Self {
+        let registration = coracle_pki::sha256_hex(cluster.fields.status.registration_hash.as_bytes());
+        Self {
+            uid: cluster.uid().unwrap_or_default(),
+            generation: cluster.metadata.generation,
+            tunnel: format!("{}.{registration:.8}", cluster.name_any()),
+            endpoint: cluster.fields.spec.local_cluster_auth_endpoint.clone(),
+            is_deleting: cluster.is_deleting(),
+        }
+    }
+}
+
+impl Manager {
+    /// It serves until `tasks` stop.
+    pub fn new(tasks: &Tasks, site: Site) -> Arc<Self> {
+        let (client, cas) = (site.client.clone(), site.cas.clone());
+        Arc::new(Self {
+            clusters: summarize(tasks, Api::all(client.clone()), Default::default(), ClusterSummary::of),
+            hub: Hub::of("cluster"),
+            local: Agent::new(client.clone(), Verifier::FrontDoor, move || cas()),
+            gate: Gate::new(client),
+            site,
+        })
+    }
+
+    /// Starts the controllers, which only one server may run at a time.
+    pub fn lead(self: &Arc<Self>, term: &Tasks) {
+        let manager = self.clone();
+        term.spawn("the local cluster's agent", |stop| async move {
+            stop.cancelled().await;
+            manager.local.rest().await;
+        });
+        upkeep::start(term, self.clone());
+        wishes::start(term, self.clone());
+    }
+
+    fn api<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.site.client.clone())
+    }
+
+    fn summary(&self, cluster: &str) -> Option<ClusterSummary> {
+        self.clusters.borrow().as_ref()?.get(cluster).filter(|summary| !summary.is_deleting).cloned()
+    }
+}

@@ -1,0 +1,102 @@
+//! A Cluster's status, from what its agent has reported. Nothing here does I/O.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+use super::ClusterSummary;
+use crate::LOCAL;
+use crate::resources::{CONNECTED, ClusterStatus, ENDPOINT_APPLIED, Facts};
+use crate::wire::Progress;
+
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+#[derive(PartialEq)]
+pub(super) struct News {
+    /// As it was when the order was made.
+    pub(super) cluster: ClusterSummary,
+    /// Or why there is no connection.
+    pub(super) progress: Result<Progress, String>,
+    /// Whether the agent has only just become busy.
+    pub(super) is_brief: bool,
+    pub(super) facts: Option<Facts>,
+}
+
+pub(super) fn updated(name: &str, known: &ClusterStatus, news: &News, now: Timestamp) -> ClusterStatus {
+    let (wished, mut status) = (&news.cluster.endpoint, known.clone());
+    let was_applied = known.applied_spec.local_cluster_auth_endpoint == *wished;
+    let done = (true, if wished.enabled { "On" } else { "Off" }, "");
+    let was_done = was_applied && known.condition(ENDPOINT_APPLIED).is_some_and(|known| known.status == "True");
+    let endpoint = match &news.progress {
+        Ok(Progress::Verified) => done,
+        Ok(Progress::Busy) if news.is_brief && was_done => done,
+        Ok(Progress::Busy) => {
+            (false, "Syncing", "waiting for the cluster to show all tokens and grants as they should be")
+        }
+        Ok(Progress::Stuck(cause)) => (false, "Blocked", &**cause),
+        Err(_) if was_applied && !wished.enabled => done,
+        Err(_) => {
+            (false, "Disconnected", "waiting for the cluster to connect; until then it goes by the copies that it has")
+        }
+    };
+    let connection = match &news.progress {
+        Ok(_) => (true, "Connected", ""),
+        Err(_) if known.downstream_id.is_empty() && name != LOCAL => {
+            (false, "Pending", "waiting for the cluster to join")
+        }
+        Err(cause) => (false, "Disconnected", &**cause),
+    };
+    let condition = |(kind, (holds, reason, message)): (&str, (bool, &str, &str))| {
+        let status = if holds { "True" } else { "False" };
+        let since = known
+            .condition(kind)
+            .filter(|known| known.status == status)
+            .map(|known| known.last_transition_time.clone());
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+            observed_generation: news.cluster.generation,
+            last_transition_time: since.unwrap_or(Time(now)),
+        }
+    };
+    status.conditions = [(CONNECTED, connection), (ENDPOINT_APPLIED, endpoint)].map(condition).into();
+    status.facts = news.facts.clone().unwrap_or(status.facts);
+    if news.progress == Ok(Progress::Verified) {
+        status.applied_spec.local_cluster_auth_endpoint = wished.clone();
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_applied_spec_follows_only_what_was_verified() {
+        let (busy, stuck, away) = (Ok(Progress::Busy), Ok(Progress::Stuck("no".into())), Err("away".to_owned()));
+        let mut status = ClusterStatus::default();
+        for (is_wished, progress, is_applied, reason) in [
+            (false, &away, false, "Off"),
+            (true, &away, false, "Disconnected"),
+            (true, &busy, false, "Syncing"),
+            (true, &stuck, false, "Blocked"),
+            (true, &Ok(Progress::Verified), true, "On"),
+            (true, &busy, true, "On"),
+            (false, &away, true, "Disconnected"),
+            (false, &busy, true, "Syncing"),
+            (false, &Ok(Progress::Verified), false, "Off"),
+        ] {
+            let mut cluster = ClusterSummary::default();
+            cluster.endpoint.enabled = is_wished;
+            status = updated(
+                "c",
+                &status,
+                &News { cluster, progress: progress.clone(), is_brief: true, facts: None },
+                Timestamp::now(),
+            );
+            let seen = (status.applied_spec.local_cluster_auth_endpoint.enabled, &*status.conditions[1].reason);
+            assert_eq!(seen, (is_applied, reason));
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Turns Clusters, Users and Tokens into one wish for each cluster, and gives each cluster a worker of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_host::tasks::{Changes, Tasks};
+use coracle_protocol::events::Events;
+use coracle_protocol::watch::summarize;
+use kube::{Resource, ResourceExt};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{ClusterSummary, Manager};
+use crate::hash::Hash;
+use crate::is_object_name;
+use crate::resources::downstream::{AttributeFields, AuthTokenFields};
+use crate::resources::{Grant, Token, User};
+use crate::wire::{Login, Settings, Whereabouts, Wish};
+
+/// Lets a burst of changes gather.
+const PAUSE: Duration = Duration::from_millis(100);
+/// How soon a new CA is passed on.
+const RESYNC: Duration = Duration::from_secs(10);
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct TokenSummary {
+    pub(crate) cluster: String,
+    owner: Option<String>,
+    copy: AuthTokenFields,
+    hash: String,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct UserSummary {
+    uid: Option<String>,
+    copy: AttributeFields,
+    grants: Vec<Grant>,
+}
+
+/// What a worker is to bring about.
+pub(super) type Task = Arc<(ClusterSummary, Wish)>;
+
+impl TokenSummary {
+    /// The error says what is wrong with it.
+    pub(crate) fn of(token: &Token) -> Result<Self, &'static str> {
+        let fields = token.fields.clone();
+        Hash::parse(&fields.token).ok_or("its token is no hash of version 1, 2 or 3")?;
+        is_object_name(&fields.user_id).then_some(()).ok_or("its userId is no name of a user")?;
+        let expires_at = token.expiry()?.map(|end| format!("{end:.0}")).unwrap_or_default();
+        let copy =
+            AuthTokenFields { user_name: fields.user_id, enabled: token.is_enabled(), expires_at, hash: String::new() };
+        Ok(Self { cluster: fields.cluster_name, owner: token.owner().map(str::to_owned), copy, hash: fields.token })
+    }
+
+    pub(crate) fn user(&self) -> &str {
+        &self.copy.user_name
+    }
+
+    /// `None` if it was made for an earlier user of that name.
+    pub(crate) fn login(&self, user: &UserSummary) -> Option<Login> {
+        (self.owner.is_none() || self.owner == user.uid).then(|| Login {
+            token: self.copy.clone(),
+            user: user.copy.clone(),
+            hash: self.hash.clone(),
+        })
+    }
+}
+
+impl UserSummary {
+    pub(crate) fn of(user: &User) -> Self {
+        let mut groups = user.fields.groups.clone();
+        groups.sort();
+        groups.dedup();
+        Self {
+            uid: user.uid(),
+            copy: AttributeFields { groups, enabled: user.is_enabled() },
+            grants: user.fields.grants.clone(),
+        }
+    }
+}
+
+pub(super) fn start(term: &Tasks, manager: Arc<Manager>) {
+    let events = Events::new(manager.site.client.clone());
+    let sound_or_reported = move |token: &Token| {
+        let report = |problem: &&str| {
+            events.warn(&token.object_ref(&()), "Malformed", format!("it opens nothing, since {problem}"))
+        };
+        TokenSummary::of(token).inspect_err(report).ok()
+    };
+    let tokens = summarize(term, manager.api(), Default::default(), sound_or_reported);
+    let users = summarize(term, manager.api(), Default::default(), UserSummary::of);
+    let changes = Changes::default()
+        .of(term, &tokens)
+        .of(term, &users)
+        .of(term, &manager.clusters)
+        .of(term, &manager.site.servers);
+    let mut changes = changes.subscribe();
+    term.spawn_loop("the clusters' workers", async move {
+        let mut workers = BTreeMap::<String, (watch::Sender<Task>, AbortOnDropHandle<()>)>::new();
+        loop {
+            changes.mark_unchanged();
+            let servers = manager.site.servers.borrow().iter().map(ToString::to_string).collect();
+            let whereabouts = Whereabouts { cas: (manager.site.cas)(), servers };
+            // Before all three are listed, a wish would revoke everything.
+            let all = match (&*manager.clusters.borrow(), &*users.borrow(), &*tokens.borrow()) {
+                (Some(clusters), Some(users), Some(tokens)) => wishes(clusters, users, tokens, &whereabouts),
+                _ => BTreeMap::new(),
+            };
+            let mut earlier = std::mem::take(&mut workers);
+            for (name, task) in all.into_iter().map(|(name, task)| (name, Arc::new(task))) {
+                let (sender, handle) = earlier.remove(&task.0.uid).unwrap_or_else(|| {
+                    let (sender, receiver) = watch::channel(task.clone());
+                    (sender, AbortOnDropHandle::new(tokio::spawn(manager.clone().tend(name, receiver))))
+                });
+                sender.send_if_modified(|known| std::mem::replace(known, task.clone()) != task);
+                workers.insert(task.0.uid.clone(), (sender, handle));
+            }
+            drop(earlier);
+            tokio::time::sleep(PAUSE).await;
+            let _ = tokio::time::timeout(RESYNC, changes.changed()).await;
+        }
+    });
+}
+
+fn wishes(
+    clusters: &BTreeMap<String, ClusterSummary>,
+    users: &BTreeMap<String, UserSummary>,
+    tokens: &BTreeMap<String, Option<TokenSummary>>,
+    manager: &Whereabouts,
+) -> BTreeMap<String, (ClusterSummary, Wish)> {
+    let bare = |(name, cluster): (&String, &ClusterSummary)| {
+        let (has_endpoint, max_staleness_seconds) = (cluster.endpoint.enabled, cluster.endpoint.max_staleness_seconds);
+        let settings =
+            Settings { has_endpoint, max_staleness_seconds, manager: manager.clone(), ..Settings::default() };
+        (name.clone(), (cluster.clone(), Wish { settings, ..Wish::default() }))
+    };
+    let mut all: BTreeMap<_, _> = clusters.iter().filter(|(_, cluster)| !cluster.is_deleting).map(bare).collect();
+    for (name, user) in users.iter().filter(|(_, user)| user.copy.enabled) {
+        for grant in &user.grants {
+            if let Some((_, wish)) = all.get_mut(&grant.cluster_name) {
+                wish.settings.grants.insert((name.clone(), grant.role_name.clone()));
+            }
+        }
+    }
+    for (name, token) in tokens.iter().filter_map(|(name, token)| Some((name, token.as_ref()?))) {
+        if let Some((_, wish)) = all.get_mut(&token.cluster).filter(|(cluster, _)| cluster.endpoint.enabled) {
+            wish.logins
+                .extend(users.get(token.user()).and_then(|user| token.login(user)).map(|login| (name.clone(), login)));
+        }
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::resources::AuthEndpoint;
+
+    fn token(cluster: &str, user: &str, owner: &str, more: &Value) -> Option<TokenSummary> {
+        let owners = json!([{"apiVersion": "", "kind": "User", "name": user, "uid": owner}]);
+        let metadata = json!({"ownerReferences": owners, "creationTimestamp": "2026-01-01T00:00:00Z"});
+        let mut token =
+            json!({"metadata": metadata, "token": crate::hash::of("s"), "userId": user, "clusterName": cluster});
+        token.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        TokenSummary::of(&serde_json::from_value(token).unwrap()).ok()
+    }
+
+    #[test]
+    fn a_cluster_gets_only_its_own_sound_tokens_and_only_with_its_endpoint_on() {
+        let cluster =
+            |enabled| ClusterSummary { endpoint: AuthEndpoint { enabled, ..Default::default() }, ..Default::default() };
+        let clusters = [("on".to_owned(), cluster(true)), ("off".to_owned(), cluster(false))].into();
+        let user = json!({"metadata": {"uid": "u1"}, "groups": ["b", "a"], "grants": [{"clusterName": "off", "roleName": "view"}]});
+        let users = [("ada".to_owned(), UserSummary::of(&serde_json::from_value(user).unwrap()))].into();
+        let tokens = [
+            ("good", token("on", "ada", "u1", &json!({"ttl": 60_000}))),
+            ("elsewhere", token("off", "ada", "u1", &Value::Null)),
+            ("nobodys", token("on", "bob", "u2", &Value::Null)),
+            ("inherited", token("on", "ada", "u0", &Value::Null)),
+            ("cut-short", token("on", "ada", "u1", &json!({"token": "$3:1:AA:AA"}))),
+            ("undated", token("on", "ada", "u1", &json!({"expiresAt": "soon"}))),
+        ];
+        let all = wishes(
+            &clusters,
+            &users,
+            &tokens.map(|(name, token)| (name.to_owned(), token)).into(),
+            &Whereabouts::default(),
+        );
+        let (on, off) = (&all["on"].1, &all["off"].1);
+        assert_eq!(Vec::from_iter(on.logins.keys()), ["good"]);
+        assert_eq!(on.logins["good"].token.expires_at, "2026-01-01T00:01:00Z");
+        assert_eq!(on.logins["good"].user.groups, ["a", "b"]);
+        assert_eq!((on.settings.grants.len(), off.settings.grants.len(), off.logins.len()), (0, 1, 0));
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeps one cluster in step, and its status true.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use coracle_host::tasks::Trouble;
+use coracle_protocol::api::{Failure, within};
+use http::header::HOST;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Manager;
+use super::status::{News, updated};
+use super::wishes::Task;
+use crate::resources::{Cluster, ClusterStatus, Facts};
+use crate::wire::{Order, Progress, Report, SYNC};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const REDIAL: Duration = Duration::from_secs(1);
+/// Time for the agent's watches to see what it has written.
+const WHILE_BUSY: Duration = Duration::from_millis(100);
+/// Work that is done sooner does not show in the status.
+const BRIEFLY: Duration = Duration::from_secs(3);
+/// The agent ends a round sooner.
+const EXCHANGE_TIME: Duration = Duration::from_secs(60);
+const WRITE_TIME: Duration = Duration::from_secs(10);
+const MAX_REPORT_BYTES: usize = 128 << 10;
+
+impl Manager {
+    pub(super) async fn tend(self: Arc<Self>, name: String, mut tasks: watch::Receiver<Task>) {
+        let (mut held, mut facts, mut busy_since) = (None::<(String, Task)>, None::<Facts>, None::<Instant>);
+        let (mut trouble, mut told) = (Trouble::new("update a Cluster's status"), None);
+        loop {
+            let task = tasks.borrow_and_update().clone();
+            let order = Order::new(held.as_ref().map(|(revision, held)| (&**revision, &held.1)), &task.1);
+            let exchange = tokio::time::timeout(EXCHANGE_TIME, self.exchange(&name, &order)).await;
+            let outcome = exchange.unwrap_or_else(|_| Err("its agent does not answer".to_owned().into()));
+            held = matches!(outcome, Ok(Some(_))).then(|| (order.revision, task.clone()));
+            let progress = match outcome {
+                Ok(Some(report)) => {
+                    facts = report.facts.or(facts);
+                    Ok(report.progress)
+                }
+                Ok(None) if order.base.is_some() => continue,
+                Ok(None) => Err("its agent refuses a whole order".to_owned()),
+                Err(failure) => Err(failure.shortened(1000).to_string()),
+            };
+            busy_since = (progress == Ok(Progress::Busy)).then(|| busy_since.unwrap_or_else(Instant::now));
+            let pause = match (&progress, busy_since) {
+                (Ok(Progress::Busy), Some(since)) => (since.elapsed() / 100).clamp(WHILE_BUSY, REDIAL),
+                (Ok(Progress::Verified), _) => HEARTBEAT,
+                _ => REDIAL,
+            };
+            let is_brief = busy_since.is_some_and(|since| since.elapsed() < BRIEFLY);
+            let news = Some(News { cluster: task.0.clone(), progress, is_brief, facts: facts.clone() });
+            if let Some(fresh) = news.as_ref().filter(|_| news != told) {
+                told = trouble
+                    .note(within(WRITE_TIME, self.tell(&name, fresh)).await)
+                    .filter(|is_told| *is_told)
+                    .and(news);
+            }
+            let _ = tokio::time::timeout(pause, tasks.changed()).await;
+        }
+    }
+
+    /// `None` if the agent lacks what the order builds on.
+    async fn exchange(&self, name: &str, order: &Order) -> Result<Option<Report>, Failure> {
+        let failed =
+            |error: &(dyn std::error::Error + 'static)| format!("its agent does not answer: {}", Failure::of(error));
+        let stream = TokioIo::new(self.open(name).await?);
+        let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| failed(&error))?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let request = Request::post(SYNC).header(HOST, "agent").body(serde_json::to_string(order).unwrap_or_default());
+        let response =
+            sender.send_request(request.map_err(|error| failed(&error))?).await.map_err(|error| failed(&error))?;
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, MAX_REPORT_BYTES).collect().await.map_err(|error| failed(&*error))?.to_bytes();
+        let unreadable = |_| format!("its agent answers {}: {}", head.status, String::from_utf8_lossy(&body));
+        Ok((head.status != StatusCode::CONFLICT)
+            .then(|| serde_json::from_slice(&body).map_err(unreadable))
+            .transpose()?)
+    }
+
+    /// Returns whether the status now has the news.
+    async fn tell(&self, name: &str, news: &News) -> kube::Result<bool> {
+        let found = self.api::<Cluster>().get_opt(name).await?;
+        let Some(mut cluster) = found.filter(|found| super::ClusterSummary::of(found) == news.cluster) else {
+            return Ok(false);
+        };
+        let status: ClusterStatus = updated(name, &cluster.fields.status, news, Timestamp::now());
+        if std::mem::replace(&mut cluster.fields.status, status) == cluster.fields.status {
+            return Ok(true);
+        }
+        match self.api::<Cluster>().replace_status(name, &Default::default(), &cluster).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+}

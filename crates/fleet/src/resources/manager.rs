@@ -1,0 +1,165 @@
+//! `fleet.coracle.dev/v1`, on the manager.
+#![expect(missing_docs, reason = "manager.yaml describes the fields")]
+
+use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::{Fields, Flat};
+
+const GROUP: &str = "fleet.coracle.dev";
+/// Holds a Cluster until its tokens and grants are gone, which a later one of its name would inherit.
+pub const FINALIZER: &str = "fleet.coracle.dev/access";
+pub const CONNECTED: &str = "Connected";
+/// Its reason is the endpoint's state in one word.
+pub const ENDPOINT_APPLIED: &str = "AuthEndpointApplied";
+
+pub type Cluster = Flat<ClusterFields>;
+pub type User = Flat<UserFields>;
+pub type Token = Flat<TokenFields>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterFields {
+    pub spec: ClusterSpec,
+    pub status: ClusterStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub local_cluster_auth_endpoint: AuthEndpoint,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthEndpoint {
+    pub enabled: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fqdn: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub ca_certs: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_staleness_seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub registration_hash: String,
+    pub downstream_id: String,
+    pub applied_spec: ClusterSpec,
+    #[serde(flatten)]
+    pub facts: Facts,
+    pub conditions: Vec<Condition>,
+}
+
+/// What a cluster says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Facts {
+    pub version: Version,
+    pub node_count: u32,
+    pub ca_cert: String,
+    pub api_servers: Vec<ApiServer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
+    pub git_version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ApiServer {
+    pub name: String,
+    pub address: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UserFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    pub groups: Vec<String>,
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Grant {
+    pub cluster_name: String,
+    pub role_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TokenFields {
+    pub token: String,
+    pub user_id: String,
+    pub cluster_name: String,
+    pub description: String,
+    pub ttl: i64,
+    pub expires_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+}
+
+impl Fields for ClusterFields {
+    type Scope = ClusterResourceScope;
+    const NAMES: [&str; 4] = [GROUP, "v1", "Cluster", "clusters"];
+}
+
+impl Fields for UserFields {
+    type Scope = ClusterResourceScope;
+    const NAMES: [&str; 4] = [GROUP, "v1", "User", "users"];
+}
+
+impl Fields for TokenFields {
+    type Scope = ClusterResourceScope;
+    const NAMES: [&str; 4] = [GROUP, "v1", "Token", "tokens"];
+}
+
+impl ClusterStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+impl User {
+    pub fn is_enabled(&self) -> bool {
+        self.fields.enabled != Some(false) && !self.is_deleting()
+    }
+}
+
+impl Token {
+    pub fn is_enabled(&self) -> bool {
+        self.fields.enabled != Some(false) && !self.is_deleting()
+    }
+
+    /// `None` is never.
+    pub fn expiry(&self) -> Result<Option<Timestamp>, &'static str> {
+        let (TokenFields { expires_at, ttl, .. }, created) = (&self.fields, self.creation_timestamp());
+        match (&**expires_at, *ttl) {
+            ("", 0) => Ok(None),
+            ("", ttl) => {
+                let end = created.and_then(|created| created.0.checked_add(SignedDuration::from_millis(ttl)).ok());
+                end.map(Some).ok_or("its ttl is too long")
+            }
+            (text, _) => text.parse().map(Some).map_err(|_| "its expiresAt is no time in RFC 3339"),
+        }
+    }
+
+    /// The UID of its User, if it was made for that very one.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.owner_references().iter().find(|owner| owner.kind == UserFields::NAMES[2]).map(|owner| &*owner.uid)
+    }
+}
+
+pub(crate) fn manager_definitions() -> Vec<CustomResourceDefinition> {
+    super::definitions(include_str!("manager.yaml"))
+}

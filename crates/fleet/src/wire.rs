@@ -1,0 +1,132 @@
+//! What the manager and an agent tell each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::resources::Facts;
+use crate::resources::downstream::{AttributeFields, AuthTokenFields};
+
+/// Below the server's routes. GET with a registration token: `connected`, or nothing. With an upgrade: a tunnel.
+pub(crate) const CONNECT: &str = "fleet/connect";
+/// Between the manager's servers. GET `fleet/dial/<tunnel>`: an upgrade to one stream of that tunnel.
+pub(crate) const DIAL: &str = "fleet/dial/";
+/// The UID of the downstream cluster's kube-system.
+pub(crate) const ID_HEADER: &str = "coracle-cluster-id";
+/// Through a tunnel. POST an [`Order`]: the answer is a [`Report`], or 409 if the agent lacks its base.
+pub(crate) const SYNC: &str = "/sync";
+/// A request through a tunnel that has it is a user's, for the API.
+pub(crate) const USER_HEADER: &str = "impersonate-user";
+pub(crate) const GROUP_HEADER: &str = "impersonate-group";
+
+/// All that should be true in one cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Wish {
+    pub(crate) settings: Settings,
+    /// None while the endpoint is off.
+    pub(crate) logins: BTreeMap<String, Login>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Settings {
+    pub(crate) has_endpoint: bool,
+    pub(crate) max_staleness_seconds: Option<u32>,
+    /// Users, each with a ClusterRole.
+    pub(crate) grants: BTreeSet<(String, String)>,
+    pub(crate) manager: Whereabouts,
+}
+
+/// How to find the manager after it has replaced its CA, or lost the server that was dialled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Whereabouts {
+    pub(crate) cas: String,
+    pub(crate) servers: Vec<String>,
+}
+
+/// A token, with its user.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Login {
+    pub(crate) token: AuthTokenFields,
+    pub(crate) user: AttributeFields,
+    pub(crate) hash: String,
+}
+
+/// The way from one [`Wish`] to another.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Order {
+    /// The revision that it builds on. Without one it is whole.
+    pub(crate) base: Option<String>,
+    pub(crate) revision: String,
+    settings: Option<Settings>,
+    /// `None` removes one.
+    logins: BTreeMap<String, Option<Login>>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) progress: Progress,
+    pub(crate) facts: Option<Facts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Progress {
+    /// The API has shown all of the wish to be true.
+    Verified,
+    /// Ask again at once.
+    #[default]
+    Busy,
+    Stuck(String),
+}
+
+impl Order {
+    pub(crate) fn new(held: Option<(&str, &Wish)>, wish: &Wish) -> Self {
+        let nothing = BTreeMap::new();
+        let before = held.map_or(&nothing, |(_, held)| &held.logins);
+        let changed = wish.logins.iter().filter(|(name, login)| before.get(*name) != Some(login));
+        let removed = before.keys().filter(|name| !wish.logins.contains_key(*name)).map(|name| (name.clone(), None));
+        Self {
+            base: held.map(|(revision, _)| revision.to_owned()),
+            revision: coracle_pki::random_hex::<8>(),
+            settings: held.is_none_or(|(_, held)| held.settings != wish.settings).then(|| wish.settings.clone()),
+            logins: changed.map(|(name, login)| (name.clone(), Some(login.clone()))).chain(removed).collect(),
+        }
+    }
+
+    pub(crate) fn apply_to(self, wish: &mut Wish) {
+        if self.base.is_none() {
+            wish.logins.clear();
+        }
+        if let Some(settings) = self.settings {
+            wish.settings = settings;
+        }
+        for (name, login) in self.logins {
+            match login {
+                Some(login) => wish.logins.insert(name, login),
+                None => wish.logins.remove(&name),
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_row_of_orders_leaves_the_agent_with_the_last_wish_and_no_change_sends_nothing() {
+        let (mut random, mut sent, mut held) = (fastrand::Rng::with_seed(7), Wish::default(), Wish::default());
+        for _ in 0..200 {
+            let login = |_| (random.u8(..8).to_string(), Login { hash: random.bool().to_string(), ..Login::default() });
+            let logins = (0..5).map(login).collect();
+            let wish = Wish { logins, settings: Settings { has_endpoint: random.bool(), ..Settings::default() } };
+            let order = serde_json::to_string(&Order::new(random.bool().then_some(("r", &sent)), &wish)).unwrap();
+            serde_json::from_str::<Order>(&order).unwrap().apply_to(&mut held);
+            assert_eq!(held, wish);
+            let idle = Order::new(Some(("r", &wish)), &wish);
+            assert!(idle.settings.is_none() && idle.logins.is_empty());
+            sent = wish;
+        }
+    }
+}
