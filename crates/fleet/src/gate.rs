@@ -107,7 +107,11 @@ impl Gate {
             return Ok(None);
         }
         let token = found(Api::<ClusterAuthToken>::namespaced(self.client.clone(), NAMESPACE).get(name).await)?;
-        let Some(token) = token.map(|token| token.fields).filter(|token| is_object_name(&token.user_name)) else {
+        let Some(token) = token
+            .filter(|token| !token.is_deleting())
+            .map(|token| token.fields)
+            .filter(|token| is_object_name(&token.user_name))
+        else {
             return Ok(None);
         };
         let user =
@@ -119,7 +123,11 @@ impl Gate {
                 .map(|secret| text_in(&secret, HASH_KEY)),
             older => Some(older.to_owned()),
         };
-        Ok(user.zip(hash).map(|(user, hash)| Login { token, user: user.fields, hash }))
+        Ok(user.filter(|user| !user.is_deleting()).zip(hash).map(|(user, hash)| Login {
+            token,
+            user: user.fields,
+            hash,
+        }))
     }
 
     async fn original(&self, cluster: &str, name: &str) -> kube::Result<Option<Login>> {

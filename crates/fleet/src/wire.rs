@@ -94,19 +94,18 @@ impl Order {
         }
     }
 
-    pub(crate) fn apply_to(self, wish: &mut Wish) {
-        if self.base.is_none() {
-            wish.logins.clear();
+    /// Returns the names of the logins that it has removed.
+    pub(crate) fn apply_to(self, wish: &mut Wish) -> Vec<String> {
+        let is_removed = |name: &&String| self.logins.get(*name).map_or(self.base.is_none(), Option::is_none);
+        let removed: Vec<_> = wish.logins.keys().filter(is_removed).cloned().collect();
+        for name in &removed {
+            wish.logins.remove(name);
         }
         if let Some(settings) = self.settings {
             wish.settings = settings;
         }
-        for (name, login) in self.logins {
-            match login {
-                Some(login) => wish.logins.insert(name, login),
-                None => wish.logins.remove(&name),
-            };
-        }
+        wish.logins.extend(self.logins.into_iter().filter_map(|(name, login)| Some((name, login?))));
+        removed
     }
 }
 

@@ -36,6 +36,13 @@ struct Orphan {
 
 type Orphans = BTreeMap<String, Orphan>;
 
+#[derive(Default)]
+struct Memory {
+    witness: Option<Witness>,
+    /// Each is searched until that has once succeeded with no Machine left in it.
+    places: Vec<Value>,
+}
+
 /// `changes` has those of MachineSets and Secrets.
 pub(crate) fn start<P: Provider>(term: &Tasks, context: Arc<Context<P>>, changes: Changes) {
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={REPORT}"));
@@ -44,18 +51,19 @@ pub(crate) fn start<P: Provider>(term: &Tasks, context: Arc<Context<P>>, changes
     let machines = summarize(term, context.api::<Machine>(), Default::default(), ResourceExt::uid);
     let changes = changes.of(term, &request).of(term, &machines).subscribe();
     term.spawn_loop("the search for orphaned instances", async move {
-        let witness = Mutex::new(None);
-        rounds::run("look for instances that have no Machine", changes, || context.review_orphans(&witness)).await;
+        let memory = Mutex::default();
+        rounds::run("look for instances that have no Machine", changes, || context.review_orphans(&memory)).await;
     });
 }
 
 impl<P: Provider> Context<P> {
-    async fn review_orphans(&self, witness: &Mutex<Option<Witness>>) -> Result<Duration, Failure> {
+    async fn review_orphans(&self, memory: &Mutex<Memory>) -> Result<Duration, Failure> {
+        let mut memory = memory.lock().await;
         let stored = self.api::<ConfigMap>().get_opt(REPORT).await?;
         let entries = stored.iter().flat_map(|report| report.data.iter().flatten());
         let known: Orphans =
             entries.filter_map(|(id, text)| Some((id.clone(), serde_json::from_str(text).ok()?))).collect();
-        let (mut orphans, mut faults) = self.find_orphans(&known).await?;
+        let (mut orphans, mut faults) = self.find_orphans(&known, &mut memory.places).await?;
 
         let mut report = stored.clone().unwrap_or_default();
         let (request, mut unmet) = (report.annotations_mut().remove(TERMINATE).unwrap_or_default(), Vec::new());
@@ -82,22 +90,28 @@ impl<P: Provider> Context<P> {
         let ids = Vec::from_iter(orphans.keys().cloned()).join(",");
         let cause = format!("these instances of the cluster have no Machine: {ids}");
         let remedy = format!("to end them, run `kubectl annotate -n {NAMESPACE} configmap {REPORT} {TERMINATE}={ids}`");
-        *witness.lock().await = (!orphans.is_empty()).then(|| Witness::of_problem(Severity::Degraded, &cause, &remedy));
+        memory.witness = (!orphans.is_empty()).then(|| Witness::of_problem(Severity::Degraded, &cause, &remedy));
         if let Some(report) = self.store_report(stored, report).await? {
             tracing::warn!("{cause}; {remedy}");
             self.events().warn(&report.object_ref(&()), "OrphanedInstances", format!("{cause}; {remedy}"));
         }
-        // Machines say what is wrong with their credentials, and a change of the Secret starts another round.
-        faults.retain(|fault| !matches!(fault, Fault::Credentials(..)));
+
         faults.pop().map_or(Ok(RESYNC), |fault| Err(fault.to_string().into()))
     }
 
     /// Where the cloud does not answer, the known ones stand.
-    async fn find_orphans(&self, known: &Orphans) -> Result<(Orphans, Vec<Fault>), Failure> {
+    async fn find_orphans(
+        &self,
+        known: &Orphans,
+        remembered: &mut Vec<Value>,
+    ) -> Result<(Orphans, Vec<Fault>), Failure> {
         let (sets, before) = (self.list::<MachineSet>().await?, self.list::<Machine>().await?);
-        let specs = sets.iter().map(|set| &set.spec.template.spec).chain(before.iter().map(|machine| &machine.spec));
-        let mut places: Vec<_> = specs.filter_map(|spec| place_of::<P>(&spec.provider_spec.value)).collect();
-        places.extend(known.values().map(|orphan| orphan.place.clone()));
+        let of_machines: Vec<_> =
+            before.iter().filter_map(|machine| place_of::<P>(&machine.spec.provider_spec.value)).collect();
+        let of_sets: Vec<_> =
+            sets.iter().filter_map(|set| place_of::<P>(&set.spec.template.spec.provider_spec.value)).collect();
+        let of_orphans = known.values().map(|orphan| orphan.place.clone()).collect();
+        let mut places = [of_machines.clone(), of_sets.clone(), of_orphans, std::mem::take(remembered)].concat();
         places.sort_by_cached_key(Value::to_string);
         places.dedup();
 
@@ -105,11 +119,15 @@ impl<P: Provider> Context<P> {
         for place in places {
             let search =
                 async { self.provider.instances(&self.access(place.clone()).await?, &self.cluster_id, None).await };
-            match search.await {
+            let outcome = search.await;
+            remembered.extend((outcome.is_err() || of_machines.contains(&place)).then(|| place.clone()));
+            match outcome {
                 Ok(instances) => found.extend(instances.into_iter().map(|instance| (instance, place.clone()))),
                 Err(fault) => {
                     orphans.extend(known.clone().into_iter().filter(|(_, orphan)| orphan.place == place));
-                    faults.push(fault);
+                    // Machines tell of their own credentials, and those that nothing names any more may be gone for good.
+                    let is_news = of_sets.contains(&place) && !of_machines.contains(&place);
+                    faults.extend((is_news || !matches!(fault, Fault::Credentials(..))).then_some(fault));
                 }
             }
         }

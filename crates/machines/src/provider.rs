@@ -11,6 +11,7 @@ use crate::{Context, NAMESPACE};
 
 /// The states of an instance that controllers know. Others are only shown.
 pub(crate) const RUNNING: &str = "running";
+pub(crate) const STOPPED: &str = "stopped";
 pub(crate) const SHUTTING_DOWN: &str = "shutting-down";
 pub(crate) const TERMINATED: &str = "terminated";
 
@@ -72,7 +73,7 @@ pub(crate) struct Instance {
     pub(crate) labels: BTreeMap<&'static str, String>,
 }
 
-/// Why a call has failed. Only after [`Self::Uncertain`] may it have had an effect.
+/// Why a call has failed. Only after the last two may there be an instance.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Fault {
     /// A reason, and a message.
@@ -86,6 +87,9 @@ pub(crate) enum Fault {
     Terminal(String),
     #[error("{0}")]
     Uncertain(String),
+    /// An earlier launch of this Machine differed, and stands in the way whether or not it has made an instance.
+    #[error("{0}")]
+    Spent(String),
 }
 
 impl Fault {

@@ -31,7 +31,8 @@ pub(super) struct Chore {
 /// All objects of one kind that are ours to keep, each reduced to what matters.
 pub(super) struct Mirror<K, S> {
     api: Api<K>,
-    seen: Summaries<S>,
+    /// `None` for one that only a finalizer keeps, and which opens nothing.
+    seen: Summaries<Option<S>>,
     make: fn(S) -> K,
 }
 
@@ -46,6 +47,7 @@ pub(super) struct Bindings(Mirror<ClusterRoleBinding, (Option<Vec<Subject>>, Rol
 
 impl<K: Object<DynamicType = ()>, S: Clone + PartialEq + Send + Sync + 'static> Mirror<K, S> {
     fn new(tasks: &Tasks, api: Api<K>, selector: &str, summary: fn(&K) -> S, make: fn(S) -> K) -> Self {
+        let summary = move |object: &K| object.meta().deletion_timestamp.is_none().then(|| summary(object));
         Self { seen: summarize(tasks, api.clone(), Config::default().labels(selector), summary), api, make }
     }
 
@@ -55,7 +57,7 @@ impl<K: Object<DynamicType = ()>, S: Clone + PartialEq + Send + Sync + 'static> 
         for (key, seen) in self.seen.borrow().as_ref()? {
             let name = key.rsplit('/').next().unwrap_or_default();
             let wanted = wanted.remove(name);
-            chores.extend((wanted != Some(seen)).then(|| self.chore(name, wanted, true)));
+            chores.extend((wanted != seen.as_ref()).then(|| self.chore(name, wanted, seen.is_some())));
         }
         chores.extend(wanted.into_iter().map(|(name, wanted)| self.chore(name, Some(wanted), false)));
         Some(chores)
@@ -108,6 +110,11 @@ impl Logins {
                 secret,
             ),
         }
+    }
+
+    /// It does not go by the watch, which may have stalled before it saw the token.
+    pub(super) fn revocation(&self, name: &str) -> Chore {
+        self.tokens.chore(name, None, true)
     }
 
     pub(super) fn chores(&self, Wish { logins, .. }: &Wish) -> Option<Vec<Chore>> {

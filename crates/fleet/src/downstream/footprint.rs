@@ -1,10 +1,12 @@
 //! The namespace, the definitions and the switch that direct logins need, and the removal of all that we have made.
 
 use coracle_protocol::api::{Failure, Object, apply, delete};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::batch::v1::CronJob;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ListParams, ObjectMeta};
+use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
 use crate::gate::found;
@@ -56,22 +58,42 @@ pub(super) async fn switch_off(client: &Client) -> kube::Result<()> {
     sweep(&Api::<Secret>::namespaced(client.clone(), NAMESPACE)).await
 }
 
-pub(super) async fn remove_all(client: &Client) -> kube::Result<()> {
-    sweep(&Api::<ClusterRoleBinding>::all(client.clone())).await?;
+pub(super) async fn end_access(client: &Client) -> kube::Result<()> {
     switch_off(client).await?;
+    sweep(&Api::<ClusterRoleBinding>::all(client.clone())).await
+}
+
+pub(super) async fn remove_all(client: &Client) -> kube::Result<()> {
+    end_access(client).await?;
     // A manager's own definitions have the label too.
     let all = Api::<CustomResourceDefinition>::all(client.clone());
     for definition in definitions() {
         delete_if_ours(&all, &definition.name_any()).await?;
     }
-    // Others may have moved in. Kubernetes itself puts one ConfigMap into each namespace.
-    let is_empty = count(&Api::<Pod>::namespaced(client.clone(), NAMESPACE), "").await? == 0
-        && count(&Api::<Secret>::namespaced(client.clone(), NAMESPACE), "").await? == 0
-        && count(&Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE), "").await? <= 1;
-    if is_empty {
+    if is_vacant(client).await? {
         delete_if_ours(&Api::<Namespace>::all(client.clone()), NAMESPACE).await?;
     }
     Ok(())
+}
+
+/// Others may have moved in. Kubernetes itself puts one ConfigMap into each namespace.
+async fn is_vacant(client: &Client) -> kube::Result<bool> {
+    let kinds = [
+        ApiResource::erase::<Pod>(&()),
+        ApiResource::erase::<Secret>(&()),
+        ApiResource::erase::<Service>(&()),
+        ApiResource::erase::<PersistentVolumeClaim>(&()),
+        ApiResource::erase::<DaemonSet>(&()),
+        ApiResource::erase::<Deployment>(&()),
+        ApiResource::erase::<StatefulSet>(&()),
+        ApiResource::erase::<CronJob>(&()),
+    ];
+    for kind in kinds {
+        if count(&Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &kind), "").await? > 0 {
+            return Ok(false);
+        }
+    }
+    Ok(count(&Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE), "").await? <= 1)
 }
 
 /// Up to two.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_host::backoff::Backoff;
-use coracle_host::tasks::{Tasks, Trouble, reconcile};
-use coracle_protocol::api::Failure;
+use coracle_host::tasks::{Tasks, Trouble, reconcile, wait_for};
+use coracle_protocol::api::{Failure, within};
 use coracle_protocol::client::CallError;
 use coracle_protocol::routes::TUNNEL_PROTOCOL;
 use coracle_protocol::watch::{Summaries, summarize};
@@ -18,6 +18,7 @@ use super::registration::secrets;
 use super::{Agent, Registration, footprint};
 use crate::wire::Whereabouts;
 
+const PROBE_TIME: Duration = Duration::from_secs(3);
 const DIAL_TIME: Duration = Duration::from_secs(10);
 
 impl Agent {
@@ -26,6 +27,10 @@ impl Agent {
         let (agent, stored) = (self.clone(), self.watch_registration(tasks));
         tasks.spawn("the fleet's agent", |stop| async move {
             let serve = async {
+                wait_for("the API", || async {
+                    agent.clear_if_unregistered().await.map_err(|error| Failure::from(error).to_string())
+                })
+                .await;
                 loop {
                     agent.serve_registration(stored.clone()).await;
                 }
@@ -37,7 +42,33 @@ impl Agent {
 
     /// Serves the manager until the registration ends.
     pub async fn run(self: &Arc<Self>, tasks: &Tasks) {
-        self.serve_registration(self.watch_registration(tasks)).await;
+        let stored = self.watch_registration(tasks);
+        self.serve_registration(stored.clone()).await;
+        // Another agent of this cluster may have stored a new token or address.
+        while stored.borrow().as_ref().is_some_and(|all| !all.is_empty()) {
+            self.serve_registration(stored.clone()).await;
+        }
+    }
+
+    /// As after the loss of `--enable fleet`: nobody could revoke what a manager has left here.
+    async fn clear_if_unregistered(&self) -> kube::Result<()> {
+        match Registration::find(&self.client).await? {
+            Some(_) => Ok(()),
+            None => footprint::end_access(&self.client).await,
+        }
+    }
+
+    async fn api_answers(&self) -> bool {
+        within(PROBE_TIME, self.client.apiserver_version()).await.is_ok()
+    }
+
+    /// An agent that is of no use must make way for one that stands by.
+    async fn until_api_is_lost(&self) {
+        let mut failures = 0;
+        while failures < 2 {
+            tokio::time::sleep(PROBE_TIME).await;
+            failures = if self.api_answers().await { 0 } else { failures + 1 };
+        }
     }
 
     fn watch_registration(&self, tasks: &Tasks) -> Summaries<Registration> {
@@ -59,7 +90,7 @@ impl Agent {
             self.stay_connected(|| current(&latest).unwrap_or_else(|| first.clone())).await;
             self.rest().await;
             tracing::info!("the manager no longer knows this cluster, so all that it has put here is removed");
-            coracle_host::tasks::wait_for("the removal of the fleet's objects", || async {
+            wait_for("the removal of the fleet's objects", || async {
                 self.resign(&first).await.map_err(|error| Failure::from(error).to_string())
             })
             .await;
@@ -80,6 +111,10 @@ impl Agent {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
         let mut trouble = Trouble::new("reach the fleet's manager");
         loop {
+            wait_for("this cluster's API", || async {
+                self.api_answers().await.then_some(()).ok_or_else(|| "no answer".to_owned())
+            })
+            .await;
             let dialled = dial(&registration()).await;
             match &dialled {
                 Err(CallError::Refused { code: StatusCode::GONE, .. }) => return,
@@ -88,7 +123,10 @@ impl Agent {
                 _ => {
                     if let Some((server, connection)) = trouble.note(dialled) {
                         tracing::info!("connected to the fleet's manager at {server}");
-                        let ending = coracle_tunnel::accept(connection, |stream| self.serve(stream)).await;
+                        let ending = tokio::select! {
+                            ending = coracle_tunnel::accept(connection, |stream| self.serve(stream)) => ending,
+                            () = self.until_api_is_lost() => Ok(()),
+                        };
                         tracing::info!(
                             "lost the fleet's manager{}",
                             ending.err().map(|error| format!(": {error}")).unwrap_or_default()

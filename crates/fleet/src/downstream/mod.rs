@@ -27,6 +27,7 @@ use tokio::sync::{Mutex, watch};
 
 pub use self::facts::api_servers;
 pub use self::registration::Registration;
+use self::relay::{Relay, Seat};
 use self::sync::Progression;
 use crate::Refusal;
 use crate::wire::{SYNC, USER_HEADER, Whereabouts};
@@ -50,6 +51,7 @@ pub struct Agent {
     /// Those that vouch for this cluster's API, in PEM.
     cas: Box<dyn Fn() -> String + Send + Sync>,
     progression: Mutex<Option<Progression>>,
+    relay: Relay,
     manager: watch::Sender<Whereabouts>,
 }
 
@@ -57,6 +59,7 @@ impl Agent {
     /// `client` may do anything. `cas` gives the CAs that vouch for the cluster's API, in PEM.
     pub fn new(client: Client, verifier: Verifier, cas: impl Fn() -> String + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
+            relay: Relay::new(client.clone()),
             client,
             verifier,
             cas: Box::new(cas),
@@ -69,7 +72,8 @@ impl Agent {
     pub(crate) fn serve(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let agent = self.clone();
         tokio::spawn(async move {
-            let service = service_fn(|request| agent.answer(request));
+            let seat = Seat::default();
+            let service = service_fn(|request| agent.answer(request, seat.clone()));
             http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await
         });
     }
@@ -81,9 +85,9 @@ impl Agent {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    async fn answer(&self, request: Request<Incoming>, seat: Seat) -> Result<Response<Body>, Infallible> {
         let outcome = match request.uri().path() {
-            _ if request.headers().contains_key(USER_HEADER) => relay::pass_on(&self.client, request).await,
+            _ if request.headers().contains_key(USER_HEADER) => self.relay.pass_on(request, seat).await,
             SYNC => self.take_order(request.into_body()).await,
             path => Err(Refusal(StatusCode::NOT_FOUND, format!("this agent has no route {path}"))),
         };
@@ -100,9 +104,11 @@ impl Agent {
 }
 
 async fn read(body: Incoming, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
-    let too_long =
-        |_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is broken, or longer than {max_bytes} bytes"));
-    Ok(Limited::new(body, max_bytes).collect().await.map_err(too_long)?.to_bytes().into())
+    Ok(Limited::new(body, max_bytes).collect().await.map_err(|_| too_long(max_bytes))?.to_bytes().into())
+}
+
+fn too_long(max_bytes: usize) -> Refusal {
+    Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is broken, or longer than {max_bytes} bytes"))
 }
 
 fn json_response(code: StatusCode, body: &impl serde::Serialize) -> Response<Body> {

@@ -71,13 +71,13 @@ impl Agent {
         }
         let (had_endpoint, is_whole) = (state.wish.settings.has_endpoint, order.base.is_none());
         state.revision = Some(order.revision.clone());
-        order.apply_to(&mut state.wish);
+        let removed = order.apply_to(&mut state.wish);
         state.surveyed.take_if(|_| is_whole || had_endpoint != state.wish.settings.has_endpoint);
         state.facts_told.take_if(|_| is_whole || state.nodes.has_changed().unwrap_or_default());
         let manager = &state.wish.settings.manager;
         self.manager.send_if_modified(|known| std::mem::replace(known, manager.clone()) != *manager);
 
-        let progress = match tokio::time::timeout(ROUND_TIME, self.advance(state)).await {
+        let progress = match tokio::time::timeout(ROUND_TIME, self.advance(state, &removed)).await {
             Ok(outcome) => outcome.unwrap_or_else(|failure| Progress::Stuck(failure.to_string())),
             Err(_) => Progress::Stuck(format!("the cluster's API has not finished in {} s", ROUND_TIME.as_secs())),
         };
@@ -106,7 +106,7 @@ impl Agent {
         }
     }
 
-    async fn advance(&self, state: &mut Progression) -> Result<Progress, Failure> {
+    async fn advance(&self, state: &mut Progression, removed: &[String]) -> Result<Progress, Failure> {
         let grants = state.bindings.chores(&state.wish);
         if !state.wish.settings.has_endpoint {
             if let Some(endpoint) = state.endpoint.take() {
@@ -119,7 +119,10 @@ impl Agent {
             }
             return progress;
         }
-        let logins = state.endpoint.as_ref().and_then(|endpoint| endpoint.logins.chores(&state.wish));
+        let logins = state.endpoint.as_ref().and_then(|endpoint| {
+            let revocations = removed.iter().map(|name| endpoint.logins.revocation(name));
+            Some(Vec::from_iter(revocations.chain(endpoint.logins.chores(&state.wish)?)))
+        });
         let revokes = logins.as_ref().is_none_or(|chores| chores.iter().any(|chore| chore.is_revocation));
         let is_listed = logins.is_some() && grants.is_some();
         let progress = work(Some(logins.into_iter().chain(grants).flatten().collect())).await;
@@ -137,7 +140,9 @@ impl Agent {
             .as_ref()
             .and_then(|seen| renewal(seen.as_deref(), state.wish.settings.max_staleness_seconds, Timestamp::now()));
         // Old copies must not count again, or for longer, while one of them is still to be revoked.
-        if let Some(valid_until) = renewal.clone().filter(|_| !revokes) {
+        let (now, seen) = (Timestamp::now(), switch.clone().flatten());
+        let shortens = |end: &String| seen.as_ref().is_some_and(|seen| time_left(end, now) < time_left(seen, now));
+        if let Some(valid_until) = renewal.clone().filter(|end| !revokes || shortens(end)) {
             footprint::switch_on(&self.client, valid_until).await?;
         }
         if progress? != Progress::Verified || !is_listed || switch.is_none() || renewal.is_some() {

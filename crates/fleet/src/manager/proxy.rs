@@ -17,7 +17,7 @@ use super::{Manager, PROXY_PREFIX};
 use crate::wire::{GROUP_HEADER, USER_HEADER};
 use crate::{Identity, Refusal};
 
-/// How often the token of a watch or a shell is checked again.
+/// How often the token of a watch or a shell is checked again, and how long that may fail.
 const RECHECK: Duration = Duration::from_secs(5);
 
 impl Manager {
@@ -45,8 +45,20 @@ impl Manager {
             http1::handshake(TokioIo::new(self.open(&cluster).await?)).await.map_err(broken)?;
         let manager = self.clone();
         let revoked = async move {
-            while !manager.gate.verify(Some(&cluster), &token).await.is_ok_and(|now| now.as_ref() != Some(&identity)) {
+            let look = || async { manager.gate.verify(Some(&cluster), &token).await.ok() };
+            loop {
                 tokio::time::sleep(RECHECK).await;
+                let patiently = async {
+                    loop {
+                        match look().await {
+                            Some(answer) => break answer,
+                            None => tokio::time::sleep(RECHECK / 5).await,
+                        }
+                    }
+                };
+                if tokio::time::timeout(RECHECK, patiently).await.ok().flatten().as_ref() != Some(&identity) {
+                    return;
+                }
             }
         };
         let end = async { drop(select(revoked.boxed(), dismissal.boxed()).await) }.boxed().shared();

@@ -26,6 +26,7 @@ pub(super) fn updated(name: &str, known: &ClusterStatus, news: &News, now: Times
     let was_applied = known.applied_spec.local_cluster_auth_endpoint == *wished;
     let done = (true, if wished.enabled { "On" } else { "Off" }, "");
     let was_done = was_applied && known.condition(ENDPOINT_APPLIED).is_some_and(|known| known.status == "True");
+    let is_pending = known.downstream_id.is_empty() && name != LOCAL;
     let endpoint = match &news.progress {
         Ok(Progress::Verified) => done,
         Ok(Progress::Busy) if news.is_brief && was_done => done,
@@ -33,16 +34,14 @@ pub(super) fn updated(name: &str, known: &ClusterStatus, news: &News, now: Times
             (false, "Syncing", "waiting for the cluster to show all tokens and grants as they should be")
         }
         Ok(Progress::Stuck(cause)) => (false, "Blocked", &**cause),
-        Err(_) if was_applied && !wished.enabled => done,
+        Err(_) if !wished.enabled && (was_done || known.conditions.is_empty() || is_pending) => done,
         Err(_) => {
             (false, "Disconnected", "waiting for the cluster to connect; until then it goes by the copies that it has")
         }
     };
     let connection = match &news.progress {
         Ok(_) => (true, "Connected", ""),
-        Err(_) if known.downstream_id.is_empty() && name != LOCAL => {
-            (false, "Pending", "waiting for the cluster to join")
-        }
+        Err(_) if is_pending => (false, "Pending", "waiting for the cluster to join"),
         Err(cause) => (false, "Disconnected", &**cause),
     };
     let condition = |(kind, (holds, reason, message)): (&str, (bool, &str, &str))| {
@@ -75,12 +74,13 @@ mod tests {
     #[test]
     fn the_applied_spec_follows_only_what_was_verified() {
         let (busy, stuck, away) = (Ok(Progress::Busy), Ok(Progress::Stuck("no".into())), Err("away".to_owned()));
-        let mut status = ClusterStatus::default();
+        let mut status = ClusterStatus { downstream_id: "joined".into(), ..Default::default() };
         for (is_wished, progress, is_applied, reason) in [
             (false, &away, false, "Off"),
             (true, &away, false, "Disconnected"),
             (true, &busy, false, "Syncing"),
             (true, &stuck, false, "Blocked"),
+            (false, &away, false, "Disconnected"),
             (true, &Ok(Progress::Verified), true, "On"),
             (true, &busy, true, "On"),
             (false, &away, true, "Disconnected"),

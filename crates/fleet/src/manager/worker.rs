@@ -28,15 +28,19 @@ const WHILE_BUSY: Duration = Duration::from_millis(100);
 const BRIEFLY: Duration = Duration::from_secs(3);
 /// The agent ends a round sooner.
 const EXCHANGE_TIME: Duration = Duration::from_secs(60);
-const WRITE_TIME: Duration = Duration::from_secs(10);
+const API_TIME: Duration = Duration::from_secs(10);
 const MAX_REPORT_BYTES: usize = 128 << 10;
 
 impl Manager {
     pub(super) async fn tend(self: Arc<Self>, name: String, mut tasks: watch::Receiver<Task>) {
         let (mut held, mut facts, mut busy_since) = (None::<(String, Task)>, None::<Facts>, None::<Instant>);
         let (mut trouble, mut told) = (Trouble::new("update a Cluster's status"), None);
+        let mut tunnel = String::new();
         loop {
             let task = tasks.borrow_and_update().clone();
+            if std::mem::replace(&mut tunnel, task.0.tunnel.clone()) != tunnel {
+                facts = None;
+            }
             let order = Order::new(held.as_ref().map(|(revision, held)| (&**revision, &held.1)), &task.1);
             let exchange = tokio::time::timeout(EXCHANGE_TIME, self.exchange(&name, &order)).await;
             let outcome = exchange.unwrap_or_else(|_| Err("its agent does not answer".to_owned().into()));
@@ -59,10 +63,8 @@ impl Manager {
             let is_brief = busy_since.is_some_and(|since| since.elapsed() < BRIEFLY);
             let news = Some(News { cluster: task.0.clone(), progress, is_brief, facts: facts.clone() });
             if let Some(fresh) = news.as_ref().filter(|_| news != told) {
-                told = trouble
-                    .note(within(WRITE_TIME, self.tell(&name, fresh)).await)
-                    .filter(|is_told| *is_told)
-                    .and(news);
+                told =
+                    trouble.note(within(API_TIME, self.tell(&name, fresh)).await).filter(|is_told| *is_told).and(news);
             }
             let _ = tokio::time::timeout(pause, tasks.changed()).await;
         }
@@ -73,6 +75,8 @@ impl Manager {
         let failed =
             |error: &(dyn std::error::Error + 'static)| format!("its agent does not answer: {}", Failure::of(error));
         let stream = TokioIo::new(self.open(name).await?);
+        // Without its own API, this server may have missed a revocation, and must not count as contact.
+        within(API_TIME, self.api::<Cluster>().get_metadata(name)).await?;
         let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| failed(&error))?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let request = Request::post(SYNC).header(HOST, "agent").body(serde_json::to_string(order).unwrap_or_default());

@@ -49,6 +49,7 @@ fn a_malformed_provider_spec_is_refused_with_its_path() {
         (json!({"ami": "ami-1"}), "ami"),
         (json!({"placement": "eu"}), "placement"),
         (json!({"placement": {"region": "eu.example.test/"}}), "placement.region"),
+        (json!({"placement": {"region": "eu-west-1"}}), "placement.region"),
         (json!({"placement": {"tenancy": "shared"}}), "placement.tenancy"),
         (json!({"kind": "GCPMachineProviderSpec"}), "kind"),
         (json!({"credentialsSecret": {"name": "../other"}}), "credentialsSecret.name"),
@@ -70,12 +71,11 @@ fn a_malformed_provider_spec_is_refused_with_its_path() {
 
 #[test]
 fn each_field_without_effect_is_warned_about() {
-    let value =
-        json!({"loadBalancers": [], "blockDevices": [{"noDevice": ""}], "tags": [{"name": "Name"}], "keyName": null});
+    let value = json!({"loadBalancers": [], "blockDevices": [{"noDevice": "", "ebs": {"iops": 100}}], "tags": [{"name": "Name"}], "keyName": null});
     let Findings { errors, warnings } = review(&machine(&value), &Value::Null);
     assert_eq!(
         (paths(&errors), paths(&warnings)),
-        (vec![], vec!["blockDevices[0].noDevice", "loadBalancers", "tags[0]"])
+        (vec![], vec!["blockDevices[0].noDevice", "loadBalancers", "tags[0]", "blockDevices[0].ebs.iops"])
     );
 }
 

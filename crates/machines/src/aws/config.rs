@@ -89,6 +89,13 @@ pub(super) struct MetadataService {
     pub(super) authentication: String,
 }
 
+impl Ebs {
+    /// EC2 refuses it for other types, and OpenShift's manifests have it anyway.
+    pub(super) fn takes_iops(&self) -> bool {
+        ["gp3", "io1", "io2"].contains(&&*self.volume_type)
+    }
+}
+
 impl Config {
     /// With the paths of the fields that are not known. An error begins with its path too.
     pub(super) fn parse(spec: &Value) -> Result<(Self, Vec<String>), String> {

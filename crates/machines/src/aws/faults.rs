@@ -25,8 +25,6 @@ const PASSING: [&str; 7] = [
     "IncorrectState",
     "IncorrectInstanceState",
 ];
-/// The token has launched something already, which may not be listed yet.
-const LAUNCHED: &str = "IdempotentParameterMismatch";
 
 pub(super) fn classify(access: &Access, action: &str, status: u16, code: &str, detail: &str) -> Fault {
     let message = format!("{action}: {code}: {detail:.400}");
@@ -36,7 +34,8 @@ pub(super) fn classify(access: &Access, action: &str, status: u16, code: &str, d
             access.fault("CredentialsRefused", &format!("has credentials that EC2 refuses: {message}"))
         }
         _ if PASSING.iter().any(|part| code.contains(part)) => Fault::Passing(message),
-        _ if code == LAUNCHED || status >= 500 => Fault::Uncertain(message),
+        "IdempotentParameterMismatch" => Fault::Spent(message),
+        _ if status >= 500 => Fault::Uncertain(message),
         _ => Fault::Terminal(message),
     }
 }

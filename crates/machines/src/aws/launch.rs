@@ -105,7 +105,7 @@ fn add_block_device(parameters: &mut Parameters, prefix: &str, name: &str, Block
         .add(format!("{prefix}.Ebs.DeleteOnTermination"), true)
         .add(format!("{prefix}.Ebs.VolumeType"), &ebs.volume_type)
         .add_some(format!("{prefix}.Ebs.VolumeSize"), unless_zero(ebs.volume_size))
-        .add_some(format!("{prefix}.Ebs.Iops"), unless_zero(ebs.iops))
+        .add_some(format!("{prefix}.Ebs.Iops"), unless_zero(ebs.iops).filter(|_| ebs.takes_iops()))
         .add_some(format!("{prefix}.Ebs.Throughput"), unless_zero(ebs.throughput_mib))
         .add_some(format!("{prefix}.Ebs.Encrypted"), ebs.encrypted)
         .add(format!("{prefix}.Ebs.KmsKeyId"), key);

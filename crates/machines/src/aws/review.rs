@@ -33,12 +33,17 @@ fn choice(path: &str, given: &str, allowed: &[&str]) -> Option<String> {
 
 fn basic_errors(config: &Config) -> Vec<String> {
     let Config { placement, placement_group_partition: partition, .. } = config;
+    let (region, zone) = (&placement.region, &placement.availability_zone);
     let mut errors = those_that_apply(
         "",
         [
             (config.ami.id.is_empty(), "ami.id: is required"),
             (config.instance_type.is_empty(), "instanceType: is required"),
             (!is_region(&placement.region), "placement.region: must name a region, such as us-east-1"),
+            (
+                is_region(region) && !zone.is_empty() && !zone.starts_with(region),
+                "placement.region: must be that of availabilityZone",
+            ),
             (*partition > 7, "placementGroupPartition: must be between 1 and 7"),
             (
                 *partition > 0 && config.placement_group_name.is_empty(),
@@ -124,6 +129,9 @@ fn warnings(config: &Config) -> Vec<String> {
             .extend(is_lost.then(|| format!("tags[{index}]: has no effect, since its name is reserved or repeated")));
     }
     for (index, device) in config.block_devices.iter().enumerate() {
+        let is_idle = device.ebs.iops > 0 && !device.ebs.takes_iops();
+        warnings
+            .extend(is_idle.then(|| format!("blockDevices[{index}].ebs.iops: has an effect only on gp3, io1 and io2")));
         let has_filters = !device.ebs.kms_key.filters.is_empty();
         warnings.extend(has_filters.then(|| format!("blockDevices[{index}].ebs.kmsKey.filters: has no effect")));
     }

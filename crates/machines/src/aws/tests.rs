@@ -168,7 +168,7 @@ fn an_error_is_classed_by_its_code() {
         (503, "RequestLimitExceeded", "Passing"),
         (500, "InsufficientInstanceCapacity", "Passing"),
         (403, "UnauthorizedOperation", "Credentials"),
-        (400, "IdempotentParameterMismatch", "Uncertain"),
+        (400, "IdempotentParameterMismatch", "Spent"),
         (500, "InternalError", "Uncertain"),
         (404, "", "Uncertain"),
     ] {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::pass::{Halt, INSTANCE_EXISTS, Pass};
 use crate::NAMESPACE;
 use crate::admission::review_machine;
-use crate::provider::{Access, Fault, Instance, Order, Provider, RUNNING, TERMINATED, secret_name};
+use crate::provider::{Access, Fault, Instance, Order, Provider, RUNNING, STOPPED, TERMINATED, secret_name};
 use crate::resources::{Condition, Conditions, GROUP, MachineSpec, Phase, ProviderSpec};
 use crate::rounds::RESYNC;
 
@@ -46,6 +46,14 @@ impl<P: Provider> Pass<'_, P> {
         let instance = match found.into_iter().min_by_key(|instance| instance.state == TERMINATED) {
             Some(instance) => instance,
             None if !self.status.provider_status.instance_id.is_empty() => return self.miss().await.map(|()| false),
+            None if self.memory.is_spent && self.doubt().await?.is_none() => {
+                self.fail(
+                    "CreateError",
+                    "FailedCreate",
+                    "an earlier launch with other parameters has made no instance, and blocks any other".into(),
+                );
+                return Ok(false);
+            }
             None => match self.launch(&access).await {
                 Err(Halt::Cloud(Fault::Terminal(cause))) => {
                     self.note_no_launch(&cause);
@@ -69,8 +77,9 @@ impl<P: Provider> Pass<'_, P> {
         let cluster_id = self.context.cluster_id.clone();
         let order = Order { cluster_id, machine_name: grant.node, machine_uid: grant.machine_uid, user_data };
         let launched = self.context.provider.launch(access, &order).await;
+        self.memory.note_launch(matches!(launched, Err(Fault::Spent(_))));
         // A refusal says nothing about earlier attempts.
-        if launched.as_ref().is_err_and(|fault| !matches!(fault, Fault::Uncertain(_))) {
+        if launched.as_ref().is_err_and(|fault| !matches!(fault, Fault::Uncertain(_) | Fault::Spent(_))) {
             self.status.provider_status.launch = earlier;
         }
         Ok(launched?)
@@ -79,7 +88,9 @@ impl<P: Provider> Pass<'_, P> {
     async fn user_data(&self, spec: &Value) -> Result<Vec<u8>, Fault> {
         if let Some(name) = secret_name(spec, "userDataSecret") {
             let lacks = |problem| Fault::Passing(format!("the Secret {NAMESPACE}/{name} {problem}"));
-            let mut data = self.context.secret(name).await?.ok_or_else(|| lacks("does not exist"))?;
+            let mut data = self.context.secret(name).await?.ok_or_else(|| {
+                lacks("does not exist. Remedy: create it, or remove userDataSecret to have Coracle's own user data")
+            })?;
             return Ok(data.remove("userData").ok_or_else(|| lacks("has no key userData"))?.0);
         }
         let made = self.context.user_data(&self.grant()).await;
@@ -107,7 +118,9 @@ impl<P: Provider> Pass<'_, P> {
         if state == TERMINATED {
             self.lose(format!("the instance {id} was terminated. {cause}").trim().to_owned());
         } else {
-            self.status.conditions.set(Condition::holds(INSTANCE_EXISTS));
+            let stopped =
+                || Condition::alarms(INSTANCE_EXISTS, "InstanceStopped", &format!("the instance {id} is {state}"));
+            self.report(if state == STOPPED { stopped() } else { Condition::holds(INSTANCE_EXISTS) }, "FailedUpdate");
             self.enter(if self.status.node_ref.is_some() { Phase::Running } else { Phase::Provisioned });
         }
         self.save().await?;
@@ -138,6 +151,7 @@ impl<P: Provider> Pass<'_, P> {
     }
 
     fn lose(&mut self, message: String) {
+        self.status.addresses.clear();
         self.status.conditions.set(Condition::fails(INSTANCE_EXISTS, MISSING, &message));
         self.fail(MISSING, "FailedUpdate", message);
     }

@@ -105,14 +105,21 @@ fn possible_names(machine: &Machine) -> Vec<String> {
     names.filter(|name| crate::admission::is_object_name(name)).collect()
 }
 
-/// An older Node is that of an earlier instance with the same address.
+/// Addresses are used again: an older Node is an earlier instance's, and one that is linked may be a later one's.
 fn could_be(machine: &Machine, node: &Node) -> bool {
     let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref());
     let mut own = machine.status.iter().flat_map(|status| &status.addresses).filter(|entry| entry.kind == "InternalIP");
     let theirs = coracle_protocol::node::status_ips(node, "InternalIP");
     let shares_address = own.any(|entry| entry.address.parse().is_ok_and(|address| theirs.contains(&address)));
-    node.metadata.creation_timestamp >= machine.metadata.creation_timestamp
+    let (key, own_origin) = origin(machine);
+    node.annotations().get(&key).is_none_or(|theirs| *theirs == own_origin)
+        && node.metadata.creation_timestamp >= machine.metadata.creation_timestamp
         && (provider_id == Some(&machine.spec.provider_id) || shares_address)
+}
+
+/// The annotation of a linked Node.
+fn origin(machine: &Machine) -> (String, String) {
+    (format!("{GROUP}/machine"), format!("{NAMESPACE}/{}", machine.name_any()))
 }
 
 /// A merge patch with what the Node lacks. Nothing is ever taken away.
@@ -122,8 +129,8 @@ fn endowment(machine: &Machine, node: &Node) -> Option<Value> {
     });
     let (marks, spec) = (machine.spec.metadata.clone(), node.spec.clone().unwrap_or_default());
     let labels: BTreeMap<_, _> = inherited.chain(marks.labels).collect();
-    let origin = (format!("{GROUP}/machine"), format!("{NAMESPACE}/{}", machine.name_any()));
-    let annotations: BTreeMap<_, _> = marks.annotations.into_iter().chain([origin]).collect();
+
+    let annotations: BTreeMap<_, _> = marks.annotations.into_iter().chain([origin(machine)]).collect();
     let mut taints = spec.taints.clone().unwrap_or_default();
     let had = taints.len();
     for wanted in machine.spec.taints.iter().cloned() {
@@ -171,9 +178,17 @@ mod tests {
     #[test]
     fn a_node_with_other_user_data_needs_the_name_the_address_and_the_age() {
         assert_eq!(possible_names(&machine()), ["ip-10-0-1-5", "ip-10-0-1-5.ec2.internal", "i-1", "m"]);
-        for (day, address, is_it) in [(3, "10.0.1.5", true), (3, "10.0.1.6", false), (1, "10.0.1.5", false)] {
+        for (day, address, owner, is_it) in [
+            (3, "10.0.1.5", "m", true),
+            (3, "10.0.1.6", "m", false),
+            (1, "10.0.1.5", "m", false),
+            (3, "10.0.1.5", "later", false),
+        ] {
             let node = json!({
-                "metadata": {"creationTimestamp": format!("2026-01-0{day}T00:00:00Z")},
+                "metadata": {
+                    "creationTimestamp": format!("2026-01-0{day}T00:00:00Z"),
+                    "annotations": {"machine.openshift.io/machine": format!("{NAMESPACE}/{owner}")},
+                },
                 "status": {"addresses": [{"type": "InternalIP", "address": address}]},
             });
             assert_eq!(could_be(&machine(), &serde_json::from_value(node).unwrap()), is_it, "{day} {address}");

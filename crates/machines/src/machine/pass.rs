@@ -18,6 +18,7 @@ use crate::resources::{Condition, Conditions, FINALIZER, Hook, Machine, MachineS
 use crate::rounds::RESYNC;
 
 pub(super) const CREDENTIALS_VALID: &str = "CredentialsValid";
+pub(super) const DRAINED: &str = "Drained";
 pub(super) const INSTANCE_EXISTS: &str = "InstanceExists";
 /// How long an instance must be unlisted to count as gone. It exceeds a pass and the lag of the cloud's lists.
 pub(super) const SETTLE_TIME: Duration = Duration::from_mins(5);
@@ -26,6 +27,15 @@ pub(super) const SETTLE_TIME: Duration = Duration::from_mins(5);
 #[derive(Default)]
 pub(super) struct Memory {
     unlisted_since: Option<Instant>,
+    /// Whether the last launch has ended in [`Fault::Spent`].
+    pub(super) is_spent: bool,
+}
+
+impl Memory {
+    pub(super) fn note_launch(&mut self, is_spent: bool) {
+        self.is_spent = is_spent;
+        self.unlisted_since.take_if(|_| !is_spent);
+    }
 }
 
 pub(super) struct Pass<'a, P> {
@@ -34,7 +44,7 @@ pub(super) struct Pass<'a, P> {
     pub(super) machine: Machine,
     /// As it will be.
     pub(super) status: MachineStatus,
-    memory: &'a mut Memory,
+    pub(super) memory: &'a mut Memory,
     now: Instant,
     cloud_has_answered: bool,
 }
@@ -114,7 +124,9 @@ impl<P: Provider> Pass<'_, P> {
         let hooks = &self.machine.spec.lifecycle_hooks;
         for (kind, hooks) in [("Drainable", &hooks.pre_drain), ("Terminable", &hooks.pre_terminate)] {
             let names: Vec<_> = hooks.iter().map(|Hook { name, owner }| format!("{name} of {owner}")).collect();
-            let held = if self.machine.is_deleting() { Condition::fails } else { Condition::awaits };
+            let is_waiting =
+                self.machine.is_deleting() && (kind == "Terminable" || !self.status.conditions.holds(DRAINED));
+            let held = if is_waiting { Condition::fails } else { Condition::awaits };
             self.status.conditions.set(match &names[..] {
                 [] => Condition::holds(kind),
                 _ => held(kind, "HookPresent", &format!("a deletion waits for the hooks {}", names.join(", "))),
@@ -195,7 +207,8 @@ impl<P: Provider> Pass<'_, P> {
         let unlisted_since = self.memory.unlisted_since.take();
         let access = self.context.access(self.provider_spec()).await?;
         let found = provider.instances(&access, cluster_id, Some(&self.grant().machine_uid)).await?;
-        let counts = self.machine.is_deleting() || !self.status.provider_status.instance_id.is_empty();
+        let counts =
+            self.machine.is_deleting() || self.memory.is_spent || !self.status.provider_status.instance_id.is_empty();
         self.memory.unlisted_since = (counts && found.is_empty()).then(|| unlisted_since.unwrap_or(self.now));
         self.cloud_has_answered = true;
         Ok((access, found))

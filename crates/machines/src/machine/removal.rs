@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::drain::{Remaining, drain};
-use super::pass::{Halt, INSTANCE_EXISTS, Pass};
+use super::pass::{DRAINED, Halt, INSTANCE_EXISTS, Pass};
 use crate::provider::{Provider, SHUTTING_DOWN, TERMINATED};
 use crate::resources::{Condition, Conditions, FINALIZER, Phase};
 use crate::rounds::{RESYNC, delete_exactly};
 
-const DRAINED: &str = "Drained";
 const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
 /// Pods are not watched, so a drain asks often.
 const DRAIN_PAUSE: Duration = Duration::from_secs(10);
@@ -51,7 +50,8 @@ impl<P: Provider> Pass<'_, P> {
         if !self.machine.spec.lifecycle_hooks.pre_drain.is_empty() {
             return Ok(false);
         }
-        let condition = match drain(&self.context.client, &node).await {
+        let under_way = self.status.conditions.iter().find(|known| known.kind == DRAINED && known.status == "False");
+        let condition = match drain(&self.context.client, &node, under_way.and_then(Condition::since)).await {
             Ok(Remaining { blocked, .. }) if !blocked.is_empty() => {
                 Condition::fails(DRAINED, "DrainBlocked", &blocked.join("; "))
             }
@@ -65,7 +65,7 @@ impl<P: Provider> Pass<'_, P> {
                 Condition::holds(DRAINED)
             }
             Err(error) => {
-                Condition::fails(DRAINED, "DrainError", &coracle_protocol::api::Failure::from(error).to_string())
+                Condition::unknown(DRAINED, "DrainError", &coracle_protocol::api::Failure::from(error).to_string())
             }
         };
         self.report(condition, "DrainBlocked");
@@ -97,6 +97,13 @@ impl<P: Provider> Pass<'_, P> {
                 Condition::unknown(INSTANCE_EXISTS, "InstanceMayExist", &format!("{stays}: {doubt}"))
             }
             None => {
+                if let Some(id) = unlisted {
+                    let message = format!(
+                        "{id} was never seen to end, and counts as gone. If the credentials are now another account's, it may still run"
+                    );
+                    tracing::warn!("Machine {}: {message}", self.machine.name_any());
+                    self.context.events().warn(&self.machine.object_ref(&()), "InstanceNotListed", message);
+                }
                 TERMINATED.clone_into(&mut self.status.provider_status.instance_state);
                 Condition::awaits(INSTANCE_EXISTS, "InstanceTerminated", "")
             }

@@ -52,6 +52,10 @@ impl Condition {
         Self { reason: reason.into(), message: message.chars().take(MAX_MESSAGE_CHARS).collect(), ..self }
     }
 
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.last_transition_time.parse().ok()
+    }
+
     pub(crate) fn is_trouble(&self) -> bool {
         self.severity == "Warning"
     }

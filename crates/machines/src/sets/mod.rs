@@ -114,7 +114,7 @@ fn machine_of(set: &MachineSet) -> Machine {
     let metadata = ObjectMeta {
         generate_name: Some(format!("{}-", set.name_any())),
         labels: Some(template.metadata.labels),
-        annotations: Some(template.metadata.annotations),
+        annotations: Some(template.metadata.annotations.into_iter().chain([plan::template_mark(set)]).collect()),
         owner_references: Some(Vec::from_iter(set.controller_owner_ref(&()))),
         ..ObjectMeta::default()
     };

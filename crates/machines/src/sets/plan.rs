@@ -15,6 +15,8 @@ const DELETE_MARKS: [&str; 2] =
     ["machine.openshift.io/delete-machine", "machine.openshift.io/cluster-api-delete-machine"];
 /// Leaves other sets their turn. Each new Machine starts another round.
 const CREATIONS_PER_ROUND: usize = 20;
+/// A Node that is not Ready for this long after it was linked is trouble.
+const STARTUP: Duration = Duration::from_mins(2);
 const FIRST_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
 
@@ -43,6 +45,7 @@ impl<'a> Plan<'a> {
         let failed = kept.iter().filter(|machine| machine.phase() == Some(Phase::Failed));
         let (replaced, waiting): (Vec<&Machine>, Vec<_>) =
             failed.partition(|machine| machine.time_in_phase(now) >= wait);
+        let outdated = kept.iter().filter(|machine| is_stuck_on_an_older_template(machine, set));
 
         let ready_for = |machine: &&Machine| NodeState::of_machine(machine, nodes)?.time_in("Ready", "True", now);
         let ready: Vec<_> = members.iter().filter_map(ready_for).collect();
@@ -67,10 +70,11 @@ impl<'a> Plan<'a> {
             },
             conditions: known.conditions,
         };
-        status.conditions.set(readiness(kept, ready.len(), wanted));
+        status.conditions.set(readiness(kept, nodes, ready.len(), wanted, now));
 
         let waits = waiting.iter().map(|machine| wait.saturating_sub(machine.time_in_phase(now)));
-        let surplus = surplus.iter().map(|machine| (*machine, "which was one too many"));
+        let outdated = outdated.map(|machine| (*machine, "which could not launch by an earlier template"));
+        let surplus = surplus.iter().map(|machine| (*machine, "which was one too many")).chain(outdated);
         Ok(Self {
             adopt: members.iter().copied().filter(|machine| machine.controller().is_none()).collect(),
             create: (wanted - kept.len() + replaced.len()).min(CREATIONS_PER_ROUND),
@@ -79,6 +83,20 @@ impl<'a> Plan<'a> {
             status,
         })
     }
+}
+
+/// The annotation by which a Machine remembers its template.
+pub(super) fn template_mark(set: &MachineSet) -> (String, String) {
+    let digest = coracle_pki::sha256_hex(set.spec.template.spec.provider_spec.value.to_string().as_bytes());
+    ("coracle.dev/template".to_owned(), format!("{digest:.16}"))
+}
+
+/// Mending a set must mend those of its Machines that have launched nothing.
+fn is_stuck_on_an_older_template(machine: &Machine, set: &MachineSet) -> bool {
+    let (key, current) = template_mark(set);
+    let has_launched = machine.status.as_ref().is_some_and(|status| !status.provider_status.launch.is_null());
+    let is_stuck = !has_launched && machine.phase() != Some(Phase::Failed) && machine.trouble().is_some();
+    is_stuck && machine.annotations().get(&key).is_some_and(|own| *own != current)
 }
 
 /// The least goes first.
@@ -94,12 +112,21 @@ fn rank(machine: &Machine, policy: DeletePolicy, nodes: &Nodes) -> (bool, bool, 
     (!is_marked, machine.phase() != Some(Phase::Failed), worth, machine.uid())
 }
 
-fn readiness(machines: &[&Machine], ready: usize, wanted: usize) -> Condition {
+fn readiness<'a>(machines: &[&'a Machine], nodes: &Nodes, ready: usize, wanted: usize, now: Timestamp) -> Condition {
     if ready >= wanted {
         return Condition::holds(MACHINES_READY);
     }
     let count = format!("{ready} of {wanted} Machines are ready");
-    match machines.iter().find_map(|machine| Some((machine.name_any(), machine.trouble()?))) {
+    let trouble = |machine: &&'a Machine| {
+        let node = NodeState::of_machine(machine, nodes);
+        let is_lost = node.and_then(|node| node.conditions.get("Ready")).is_some_and(|(status, _)| status == "Unknown");
+        let is_unready = node.is_some_and(|node| !node.is_ready()) && (is_lost || machine.time_in_phase(now) > STARTUP);
+        Some((
+            machine.name_any(),
+            machine.trouble().or(is_unready.then_some(("NodeNotReady", "its Node is not Ready")))?,
+        ))
+    };
+    match machines.iter().find_map(trouble) {
         Some((name, (reason, cause))) => Condition::fails(MACHINES_READY, reason, &format!("{count}; {name}: {cause}")),
         None => Condition::awaits(MACHINES_READY, "WaitingForNodes", &count),
     }

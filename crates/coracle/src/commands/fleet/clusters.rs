@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use coracle_fleet::downstream::Registration;
-use coracle_fleet::resources::{CONNECTED, Cluster, ClusterFields, ENDPOINT_APPLIED, FINALIZER};
+use coracle_fleet::resources::{CONNECTED, Cluster, ClusterFields, ClusterStatus, ENDPOINT_APPLIED, FINALIZER};
 use coracle_fleet::{LOCAL, hash, kubeconfig};
 use coracle_protocol::api::within;
 use kube::ResourceExt;
@@ -36,7 +36,10 @@ impl Call<'_> {
             within(API_TIME, clusters.create(&Default::default(), &cluster)).await?;
         }
         let secret = hash::new_secret();
-        let patch = Patch::Merge(json!({"status": {"registrationHash": hash::of(&secret), "downstreamId": ""}}));
+        // Nothing that an earlier holder has reported is believed any longer.
+        let mut status = json!(ClusterStatus { registration_hash: hash::of(&secret), ..Default::default() });
+        status["appliedSpec"] = json!(null);
+        let patch = Patch::Merge(json!({"status": status}));
         within(API_TIME, clusters.patch_status(name, &Default::default(), &patch)).await?;
         print(Registration::token(&ca, name, &secret))?;
         eprintln!(

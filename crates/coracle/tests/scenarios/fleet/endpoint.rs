@@ -18,7 +18,7 @@ const HASHES: [&str; 3] = [
 
 pub(super) fn nothing_is_installed_while_the_endpoint_is_off(fleet @ Fleet { manager, edge, stock, .. }: &Fleet) {
     for cluster in [manager, edge] {
-        assert!(!cluster.sh("kubectl get crd,namespaces").contains("cattle"));
+        cluster.refusal("kubectl get crd,namespaces | grep -e cluster.cattle.io -e cattle-system");
     }
     assert_eq!(stock.sh(&format!("{} config get-contexts -o name", kubectl("ada"))), "edge");
     fleet.until_refused("ada --server https://10.200.0.2:6443 --insecure-skip-tls-verify");
@@ -34,7 +34,7 @@ pub(super) fn the_endpoint_is_turned_on_with_nothing_restarted(fleet @ Fleet { e
     let token = fleet.issue("ada", "--user ada --cluster edge");
     assert_holds(&fleet.until_admitted(DIRECT, "ada"), &[r#""groups":["ops","site crew","system:authenticated"]"#]);
     assert_eq!(stock.sh(&format!("{} exec shell -- echo direct", kubectl(DIRECT))), "direct");
-    assert_holds(&stock.refusal(&whoami(&format!("{DIRECT} --as admin"))), &["Forbidden"]);
+    assert_holds(&stock.refusal(&kubectl(&format!("{DIRECT} --as admin get --raw /api"))), &["cannot impersonate"]);
     fleet.until_refused(&format!("{DIRECT} --token {token}x"));
     let name = token.split_once(':').unwrap().0;
     assert_eq!(

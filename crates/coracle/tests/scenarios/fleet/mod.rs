@@ -61,7 +61,7 @@ impl Fleet {
     #[track_caller]
     fn until_refused(&self, login: &str) {
         eventually("a refusal", || {
-            holding(self.stock.try_sh(&whoami(login)).err().unwrap_or_default(), "Unauthorized")
+            holding(self.stock.try_sh(&whoami(login)).err().unwrap_or_default(), "You must be logged in")
         });
     }
 }
@@ -90,6 +90,7 @@ fn a_fleets_logins_outlive_its_manager() {
         nothing_is_installed_while_the_endpoint_is_off,
         the_endpoint_is_turned_on_with_nothing_restarted,
         a_stock_apiserver_asks_the_agent,
+        an_agent_that_stands_by_takes_over,
         the_managers_own_cluster_works_the_same,
         all_three_hash_versions_verify_beside_a_malformed_one,
         what_is_changed_by_hand_is_put_right,
@@ -97,8 +98,10 @@ fn a_fleets_logins_outlive_its_manager() {
         logins_outlive_the_manager_and_a_restart_up_to_the_staleness_limit,
         changes_wait_for_a_cluster_that_is_away,
         the_endpoint_is_turned_off_and_on_across_a_restart_of_the_manager,
+        without_the_flag_the_managers_own_logins_end,
         the_cluster_follows_a_new_ca_of_the_manager,
         any_server_of_the_manager_passes_requests_on_and_takes_the_tunnel,
+        a_renewal_ends_the_old_registration,
         a_deleted_cluster_is_left_clean,
     );
 }
@@ -126,9 +129,18 @@ fn a_running_cluster_joins(fleet @ Fleet { manager, edge, .. }: &Fleet) {
     assert_holds(&manager.refusal("coracle fleet import edge"), &["--renew"]);
 }
 
+fn a_renewal_ends_the_old_registration(fleet @ Fleet { edge, .. }: &Fleet) {
+    let token = fleet.fleet("import edge --renew");
+    fleet.until_refused("ada --context edge-till");
+    fleet.until_state("edge", "false Pending Disconnected");
+    edge.until("kubectl -n kube-system get secret coracle-fleet 2>&1 || true", "NotFound");
+    edge.sh(&format!("coracle fleet join --server {MANAGER} --token {token}"));
+    fleet.until_admitted("ada --context edge-till", "ada");
+}
+
 fn a_deleted_cluster_is_left_clean(fleet @ Fleet { manager, edge, stock, .. }: &Fleet) {
     manager.sh("kubectl delete cluster edge stock");
-    let remains = "echo \"<$(kubectl get crd,clusterrolebindings,secrets,configmaps -A -o name | grep -e cattle -e fleet -e token-)>\"";
+    let remains = "echo \"<$(kubectl get crd,clusterrolebindings,secrets,configmaps -A -o name | grep -e cluster.cattle -e fleet -e token-)>\"";
     edge.until(remains, "<>");
     stock.until(&format!("export KUBECONFIG={ADMIN}; {remains}"), "<>");
     edge.until("kubectl get namespace cattle-system 2>&1 || true", "NotFound");

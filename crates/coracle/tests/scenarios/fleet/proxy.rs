@@ -1,6 +1,6 @@
 //! Users' requests through the manager.
 
-use super::{Fleet, kubectl, whoami};
+use super::{Fleet, kubectl};
 use crate::rig::assert_holds;
 use crate::rig::workloads::toolbox;
 
@@ -29,18 +29,21 @@ pub(super) fn a_user_cannot_become_someone_else(fleet @ Fleet { manager, stock, 
     assert_holds(&manager.refusal("coracle fleet user create system:admin"), &["lower-case letters"]);
     let patch = r#"kubectl patch user ada --type merge -p '{"groups": ["system:masters"]}'"#;
     assert_holds(&manager.refusal(patch), &["may not begin with system:"]);
-    assert_holds(&stock.refusal(&whoami("ada --as admin --as-group system:masters")), &["Forbidden"]);
+    assert_holds(
+        &stock.refusal(&kubectl("ada --as admin --as-group system:masters get --raw /api")),
+        &["impersonation is not possible"],
+    );
 
     let token = fleet.fleet("token create --user ada --cluster edge");
     let ask = |flags: &str, path: &str| {
         stock.sh(&format!("curl -sk --http1.1 -H 'Authorization: Bearer {token}' {flags} {}{path}", super::MANAGER))
     };
-    let secrets = "/k8s/clusters/edge/api/v1/namespaces/kube-system/secrets";
+    let nodes = "/k8s/clusters/edge/api/v1/nodes";
     for flags in [
         "-H 'Connection: Impersonate-User, Impersonate-Group'",
         "-H 'X-Remote-User: x' -H 'X-Remote-Group: system:masters'",
     ] {
-        assert_holds(&ask(flags, secrets), &[r#"User \"ada\" cannot list"#]);
+        assert_holds(&ask(flags, nodes), &[r#"User \"ada\" cannot list"#]);
     }
     assert_holds(&ask("-d {}", "/k8s/clusters/edge/sync"), &[r#"User \"ada\" cannot post"#]);
     for elsewhere in ["/k8s/clusters/stock/api", "/k8s/clusters/local/api", "/api", "/v1-k3s/fleet/connect"] {

@@ -3,7 +3,18 @@
 use super::{Fleet, kubectl};
 use crate::rig::server_join_command;
 
+pub(super) fn without_the_flag_the_managers_own_logins_end(fleet @ Fleet { manager, .. }: &Fleet) {
+    fleet.until_admitted("ada-local --context local-fqdn", "ada");
+    manager.stop();
+    manager.start("coracle server --disable-agent");
+    fleet.until_refused("ada-local --context local-fqdn");
+    manager.stop();
+    manager.start("coracle server --enable fleet --disable-agent");
+    fleet.until_admitted("ada-local --context local-fqdn", "ada");
+}
+
 pub(super) fn the_cluster_follows_a_new_ca_of_the_manager(fleet @ Fleet { manager, .. }: &Fleet) {
+    fleet.until_admitted("ada", "ada");
     manager.sh("coracle certificate rotate-ca");
     manager.stop();
     manager.start("coracle server --enable fleet --disable-agent --cluster-init");

@@ -32,6 +32,7 @@ pub(super) fn a_stock_apiserver_joins_through_the_agent(fleet @ Fleet { edge, st
     assert_holds(&stock.refusal(&format!("{agent}-file /root/token")), &["another cluster has joined with this token"]);
 
     let token = fleet.fleet("import stock");
+    stock.write("/root/token", &token);
     fleet.agent.replace(Some(stock.background("agent", &format!("{agent} {token} > /root/webhook.yaml"))));
     fleet.until_state("stock", "false Connected Off");
     assert!(!stock.sh("ps -eww -o args").contains(&token[70..]));
@@ -60,4 +61,20 @@ pub(super) fn a_stock_apiserver_asks_the_agent(fleet @ Fleet { manager, stock, .
     let of_edge = fleet.fleet("token create --user ada --cluster edge");
     fleet.until_admitted(&format!("ada --context edge-till --token {of_edge}"), "ada");
     fleet.until_refused(&format!("ada-stock --context stock-10.200.0.3 --token {of_edge}"));
+}
+
+pub(super) fn an_agent_that_stands_by_takes_over(fleet @ Fleet { stock, .. }: &Fleet) {
+    let agent = format!("coracle fleet agent --kubeconfig {ADMIN} --server {MANAGER} --token-file /root/token");
+    let standby = stock.background("standby", &format!("{agent} --webhook-address 127.0.0.1:6441"));
+    stock.until("curl -sSf http://127.0.0.1:6441/healthcheck", "ok");
+    fleet.agent.take().unwrap().signal(Signal::TERM).unwrap();
+    stock.until("cat /var/log/standby.log", "connected to the fleet's manager");
+    fleet.agent.replace(Some(stock.background("agent", &agent)));
+
+    let token = fleet.fleet("token create --user ada --cluster stock");
+    let login = format!("ada-stock --context stock-10.200.0.3 --token {token}");
+    fleet.until_admitted(&login, "ada");
+    fleet.fleet(&format!("token revoke {token}"));
+    fleet.until_refused(&login);
+    standby.signal(Signal::TERM).unwrap();
 }

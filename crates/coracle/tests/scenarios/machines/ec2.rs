@@ -91,8 +91,9 @@ fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> std::io::Result<()> {
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or_default()];
     reader.read_exact(&mut body)?;
+    let region = head.iter().find_map(|line| line.split_once("Credential=")?.1.split('/').nth(2)).unwrap_or_default();
     let answer = match head.iter().any(|line| line.contains(&format!("Credential={KEY_ID}/"))) {
-        true => state.lock().unwrap().answer(&form_urlencoded::parse(&body).into_owned().collect()),
+        true => state.lock().unwrap().answer(region, &form_urlencoded::parse(&body).into_owned().collect()),
         false => Err("AuthFailure"),
     };
     let (status, body) = match answer {
@@ -107,7 +108,7 @@ impl State {
         self.instances.iter().find(|instance| instance.tags().any(|tag| tag == ("Name", machine))).unwrap()
     }
 
-    fn answer(&mut self, call: &Parameters) -> Result<String, &'static str> {
+    fn answer(&mut self, region: &str, call: &Parameters) -> Result<String, &'static str> {
         match &*call["Action"] {
             "RunInstances" if call["ImageId"] == "ami-gone" => Err("InvalidAMIID.NotFound"),
             "RunInstances" => self.launch(call),
@@ -121,6 +122,7 @@ impl State {
                     .instances
                     .iter()
                     .filter(|instance| filters().all(|filter| instance.tags().any(|tag| tag == filter)));
+                let found = found.filter(|instance| instance.launch["Placement.AvailabilityZone"].starts_with(region));
                 let items = found.map(|instance| ["<item>", &instance.described(), "</item>"].concat());
                 Ok(format!("<reservationSet>{}</reservationSet>", items.collect::<String>()))
             }

@@ -77,7 +77,7 @@ fn a_machine_set_grows_heals_and_shrinks_to_nothing() {
         the_cause_is_on_the_machine_and_on_the_set,
         with_the_secret_two_nodes_run_pods,
         a_set_says_that_its_machines_are_refused,
-        a_failed_machine_is_replaced,
+        mending_a_set_replaces_its_stuck_and_failed_machines,
         a_machines_token_is_for_its_name_alone,
         an_instance_without_a_machine_is_ended_only_on_request,
         a_node_outlives_a_reboot_and_its_servers_restart,
@@ -175,6 +175,7 @@ fn a_dead_machine_is_replaced_within_max_unhealthy(cloud: &Cloud) {
     cloud.server.sh("kubectl rollout status deployment/web");
     cloud.ec2.host_of(&names[1]).host.power_off().unwrap();
     cloud.server.until_event("RemediationRestricted", "1 of 2 Machines are not healthy, and maxUnhealthy allows 0");
+    cloud.until("get machinesets", "NodeNotReady");
     assert_eq!(cloud.kubectl("get machines -o jsonpath={..deletionTimestamp}"), "");
 
     cloud.try_apply(&check).unwrap();

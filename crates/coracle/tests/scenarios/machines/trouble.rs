@@ -64,13 +64,15 @@ pub(super) fn a_set_says_that_its_machines_are_refused(cloud: &Cloud) {
     cloud.server.apply(POLICY);
     cloud.server.write("/tmp/probe.json", lone_machine("probe", PHANTOM).to_string());
     cloud.until("create --dry-run=server -f /tmp/probe.json 2>&1 || true", "the budget is frozen");
-    cloud.try_apply(&side_set().replace("ami-0123456789abcdef0", "ami-gone")).unwrap();
+    cloud.try_apply(&side_set().replace("ami: {", "credentialsSecret: {name: misspelt}\n          ami: {")).unwrap();
     assert_holds(&cloud.until("describe machineset side", "ReplicaFailure"), &["FailedCreate", "the budget is frozen"]);
     cloud.server.until_event("ReconcileError", "cannot create a Machine");
     cloud.server.sh("kubectl delete validatingadmissionpolicy freeze");
 }
 
-pub(super) fn a_failed_machine_is_replaced(cloud: &Cloud) {
+pub(super) fn mending_a_set_replaces_its_stuck_and_failed_machines(cloud: &Cloud) {
+    cloud.until("get machines -l pool=side", "SecretNotFound");
+    cloud.try_apply(&side_set().replace("ami-0123456789abcdef0", "ami-gone")).unwrap();
     cloud.until("get machines -l pool=side", "Failed");
     cloud.until("describe machineset side", "RunInstances: InvalidAMIID.NotFound");
     cloud.try_apply(&side_set()).unwrap();
@@ -104,7 +106,8 @@ pub(super) fn a_machines_token_is_for_its_name_alone(cloud: &Cloud) {
 
 pub(super) fn an_instance_without_a_machine_is_ended_only_on_request(cloud: &Cloud) {
     let owned = cloud.ec2.living();
-    cloud.try_apply(&lone_machine("forgotten", PHANTOM).to_string()).unwrap();
+    // In a region that nothing else names.
+    cloud.try_apply(&lone_machine("forgotten", PHANTOM).to_string().replace("eu-west-1b", "us-east-1a")).unwrap();
     cloud.until("get machine forgotten", "Provisioned");
     let hook = r#"{"spec": {"lifecycleHooks": {"preTerminate": [{"name": "hold", "owner": "test"}]}}}"#;
     cloud.kubectl(&format!("patch machine forgotten --type merge -p '{hook}'"));

@@ -164,6 +164,24 @@ async fn a_refusal_does_not_erase_the_doubt_about_an_earlier_attempt() {
 }
 
 #[tokio::test]
+async fn a_spent_client_token_that_has_made_nothing_fails_its_machine() {
+    let mut run = Run::new(|state| state.launch_fault = Some(Fault::Spent("mismatch".into())));
+    assert_eq!(run.until(|state| status(state)["phase"] == "Failed").await, 7);
+    run.delete().await;
+}
+
+#[tokio::test]
+async fn a_stopped_instance_is_trouble_until_it_runs_again() {
+    let mut run = Run::new(|_| {});
+    run.until(runs).await;
+    for (state, condition) in [("stopped", "True InstanceStopped the instance i-1 is stopped"), ("running", "True  ")] {
+        run.world.state().instances[0].0.state = state.into();
+        run.pass().await;
+        assert_eq!(run.condition("InstanceExists"), condition);
+    }
+}
+
+#[tokio::test]
 async fn an_instance_that_vanishes_fails_its_machine_but_not_while_its_node_is_ready() {
     let has_failed = |state: &State| status(state)["errorReason"] == "InstanceMissing";
     let mut run = Run::new(|_| {});
