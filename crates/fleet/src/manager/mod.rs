@@ -38,7 +38,7 @@ pub struct Site {
     /// This server's among them.
     pub own_address: SocketAddr,
     /// The CAs that vouch for them, in PEM.
-    pub cas: Arc<dyn Fn() -> String + Send + Sync>,
+    pub cas: watch::Receiver<String>,
 }
 
 /// One server's part of the manager.
@@ -80,7 +80,7 @@ impl Manager {
         Arc::new(Self {
             clusters: summarize(tasks, Api::all(client.clone()), Default::default(), ClusterSummary::of),
             hub: Hub::of("cluster"),
-            local: Agent::new(client.clone(), Verifier::FrontDoor, move || cas()),
+            local: Agent::new(client.clone(), Verifier::FrontDoor, move || cas.borrow().clone()),
             gate: Gate::new(client),
             site,
         })

@@ -20,8 +20,6 @@ use crate::wire::{Login, Settings, Whereabouts, Wish};
 
 /// Lets a burst of changes gather.
 const PAUSE: Duration = Duration::from_millis(100);
-/// How soon a new CA is passed on.
-const RESYNC: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct TokenSummary {
@@ -94,14 +92,15 @@ pub(super) fn start(term: &Tasks, manager: Arc<Manager>) {
         .of(term, &tokens)
         .of(term, &users)
         .of(term, &manager.clusters)
-        .of(term, &manager.site.servers);
+        .of(term, &manager.site.servers)
+        .of(term, &manager.site.cas);
     let mut changes = changes.subscribe();
     term.spawn_loop("the clusters' workers", async move {
         let mut workers = BTreeMap::<String, (watch::Sender<Task>, AbortOnDropHandle<()>)>::new();
         loop {
             changes.mark_unchanged();
             let servers = manager.site.servers.borrow().iter().map(ToString::to_string).collect();
-            let whereabouts = Whereabouts { cas: (manager.site.cas)(), servers };
+            let whereabouts = Whereabouts { cas: manager.site.cas.borrow().clone(), servers };
             // Before all three are listed, a wish would revoke everything.
             let all = match (&*manager.clusters.borrow(), &*users.borrow(), &*tokens.borrow()) {
                 (Some(clusters), Some(users), Some(tokens)) => wishes(clusters, users, tokens, &whereabouts),
@@ -118,7 +117,9 @@ pub(super) fn start(term: &Tasks, manager: Arc<Manager>) {
             }
             drop(earlier);
             tokio::time::sleep(PAUSE).await;
-            let _ = tokio::time::timeout(RESYNC, changes.changed()).await;
+            if changes.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
         }
     });
 }

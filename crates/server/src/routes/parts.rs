@@ -96,7 +96,13 @@ impl Routes {
 }
 
 fn fleet(site: &Site, vault: Arc<Vault>, client: &kube::Client, servers: ApiServers) -> Result<Arc<Manager>, Error> {
-    let cas = Arc::new(move || vault.held().keyring.trusted(Authority::Server));
+    let (mut changes, trusted) = (vault.changes(), move || vault.held().keyring.trusted(Authority::Server));
+    let (sender, cas) = watch::channel(trusted());
+    site.tasks.spawn_loop("the manager's CAs", async move {
+        while changes.changed().await.is_ok() {
+            sender.send_replace(trusted());
+        }
+    });
     let (client, peers, own_address) = (client.clone(), site.peer_client()?, site.addresses.advertised);
     Ok(Manager::new(&site.tasks, manager::Site { client, peers, servers, own_address, cas }))
 }

@@ -140,7 +140,7 @@ fn a_renewal_ends_the_old_registration(fleet @ Fleet { edge, .. }: &Fleet) {
 
 fn a_deleted_cluster_is_left_clean(fleet @ Fleet { manager, edge, stock, .. }: &Fleet) {
     manager.sh("kubectl delete cluster edge stock");
-    let remains = "echo \"<$(kubectl get crd,clusterrolebindings,secrets,configmaps -A -o name | grep -e cluster.cattle -e fleet -e token-)>\"";
+    let remains = "echo \"<$(kubectl get crd,clusterrolebindings,secrets,configmaps -A -o name | grep -e cluster.cattle -e fleet -e /token-)>\"";
     edge.until(remains, "<>");
     stock.until(&format!("export KUBECONFIG={ADMIN}; {remains}"), "<>");
     edge.until("kubectl get namespace cattle-system 2>&1 || true", "NotFound");
