@@ -66,7 +66,9 @@ test-dist: test-tools dist
 	$(DIST_TOOL) --lock $(DIST)-earlier.toml build $(PROGRAM) $(DIST)-earlier
 	CORACLE_TEST_DIST=$(abspath $(DIST)) $(TEST) --test scenarios -- --ignored releases::$(ARGS)
 
-bench: build test-tools
+bench:
+	scripts/install-test-tools.sh peers
+	cargo build --locked --release --bin coracle --bin coracle-load
 	$(OF_RELEASE) $(TEST) --bench cluster -- $(ARGS)
 
 # For a host with cgroup v1. The emulated machine is some twenty times slower.
@@ -82,7 +84,7 @@ clippy:
 lint-text:
 	cargo fmt --all --check
 	shellcheck .ci/run install.sh deploy/debian/* scripts/*.sh crates/*/launchers/*.sh crates/*/src/*.sh \
-		examples/*/*.sh examples/*/chart/pages/*.sh
+		crates/*/benches/*/*/*.sh examples/*/*.sh examples/*/chart/pages/*.sh
 	cd deploy/ansible && ansible-lint --offline --strict < /dev/null
 
 test-tools:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need and this machine lacks.
+# Installs what the tests need and this machine lacks. With the word `peers`, also what the benchmarks need.
 set -eu
 
 packages="ansible-core ansible-lint bind9-dnsutils binutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base
@@ -7,6 +7,10 @@ packages="ansible-core ansible-lint bind9-dnsutils binutils busybox-static bzip2
     strace systemd util-linux zstd"
 # Of these only the programs are installed: their packages would start servers that are open to the network.
 servers="docker-registry prometheus promtool"
+if [ "${1:-}" = peers ]; then
+    packages="$packages dnsperf liblua5.3-0 libopentracing-c-wrapper0 libiperf0"
+    servers="$servers haproxy iperf3"
+fi
 # Newer than Debian's, it reads requests by AWS's own model of the API.
 moto="moto[ec2]==5.2.7 flask flask-cors"
 moto_dir=/usr/local/lib/coracle-moto
@@ -51,5 +55,6 @@ for program in $missing_servers; do
     # Before Debian 13, promtool comes with prometheus.
     [ -e "usr/bin/$program" ] || apt-get download "$program" || apt-get download prometheus
     for archive in ./*.deb; do dpkg-deb --extract "$archive" .; done
+    [ ! -e "usr/sbin/$program" ] || install -D "usr/sbin/$program" "usr/bin/$program"
     $sudo install "usr/bin/$program" /usr/local/bin
 done

@@ -19,6 +19,13 @@ pub const MINIO: TestProgram = TestProgram {
     sha256: "64ec235861580506d91aea596e7459afe2587322567246a35b247318606db43b",
 };
 
+/// What cluster DNS is measured against.
+pub const COREDNS: TestProgram = TestProgram {
+    name: "coredns",
+    archive: "linux-64/coredns-1.8.4-ha8f183a_0.tar.bz2",
+    sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+};
+
 /// One self-contained x86-64 executable in a conda archive.
 #[derive(Clone, Copy, Debug)]
 pub struct TestProgram {

@@ -7,6 +7,7 @@
 mod rig;
 
 mod fleet;
+mod peers;
 
 use std::time::{Duration, Instant};
 
@@ -27,12 +28,15 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 8] = [
         ("starts", start_times),
         ("memory", memory),
         ("failover", failover),
         ("snapshot", snapshot),
         ("fleet", fleet::run),
+        ("stock", peers::node::run),
+        ("store", peers::store::run),
+        ("balancer", peers::balancer::run),
     ];
     parts
         .into_iter()

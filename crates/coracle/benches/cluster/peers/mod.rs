@@ -1,0 +1,74 @@
+//! Coracle beside its peers, in turns. Each figure is printed as a row of the manual's table.
+
+pub mod balancer;
+pub mod node;
+pub mod store;
+
+use std::path::Path;
+
+use coracle_lab::HostSpec;
+
+use crate::rig::{CORACLE, Machine, Site};
+
+/// A bound on ours divided by the peer's.
+#[derive(Clone, Copy)]
+enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+/// The same measures of each of `SIDES`, several times.
+fn in_turns<const SIDES: usize>(measure: impl Fn(usize) -> Vec<f64>) -> [Vec<Samples>; SIDES] {
+    let rounds = std::env::var("CORACLE_BENCH_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let mut sides = [const { Vec::<Samples>::new() }; SIDES];
+    for side in (0..rounds).flat_map(|_| 0..SIDES) {
+        let figures = measure(side);
+        sides[side].resize_with(figures.len(), Samples::default);
+        sides[side].iter_mut().zip(figures).for_each(|(samples, figure)| samples.0.push(figure));
+    }
+    sides
+}
+
+#[derive(Default)]
+struct Samples(Vec<f64>);
+
+impl Samples {
+    /// The least, the median and the most.
+    fn summary(&self) -> [f64; 3] {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        [sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]]
+    }
+}
+
+impl std::fmt::Display for Samples {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [least, median, most] = self.summary();
+        let digits = [100.0, 10.0].iter().filter(|limit| median < **limit).count();
+        write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    }
+}
+
+fn print_row(measure: &str, ours: &Samples, peers: &Samples, target: Target) {
+    let ratio = ours.summary()[1] / peers.summary()[1];
+    let (bound, side, is_met) = match target {
+        Target::AtMost(bound) => (bound, "less", ratio <= bound),
+        Target::AtLeast(bound) => (bound, "more", ratio >= bound),
+    };
+    println!(
+        "| {measure} | {ours} | {peers} | {ratio:.2} | {bound} or {side}{} |",
+        if is_met { "" } else { ", **missed**" }
+    );
+}
+
+fn figures(text: &str) -> Vec<f64> {
+    text.split_whitespace().map(|word| word.parse().expect(text)).collect()
+}
+
+/// A machine that has `coracle-load`.
+fn loaded_machine(site: &Site) -> Machine {
+    site.machine(
+        HostSpec::new("loaded", 1)
+            .share(&CORACLE.with_file_name("coracle-load"), Path::new("/usr/local/bin/coracle-load")),
+    )
+}

@@ -1,0 +1,117 @@
+//! One node of Coracle beside one of the same programs with their default tuning, etcd and CoreDNS.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use coracle_components::Program;
+
+use coracle_components::test_programs::COREDNS;
+use coracle_lab::{HostSpec, Signal};
+
+use super::Target::{self, AtLeast, AtMost};
+use super::{figures, in_turns, print_row};
+use crate::IDLE_TIME;
+use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
+
+const SAMPLE_TIME: Duration = Duration::from_secs(40);
+const ROWS: [(&str, Target); 9] = [
+    ("Empty folder to a Deployment available, s", AtMost(0.7)),
+    ("Idle anonymous memory, MiB", AtMost(0.75)),
+    ("Idle PSS, MiB", AtMost(0.8)),
+    ("Idle CPU, % of a core", AtMost(0.8)),
+    ("Idle writes to disk, KiB/s", AtMost(0.5)),
+    ("Cluster DNS, queries a second", AtLeast(2.0)),
+    ("2,000 ConfigMaps by 32 clients, s", AtMost(1.0)),
+    ("A list of them, s", AtMost(1.0)),
+    ("Restart to API ready, s", AtMost(0.9)),
+];
+/// Of all processes: MiB of anonymous memory and of PSS; hundredths of a second of CPU; KiB written.
+const TOTALS: &str = r"
+    cat /proc/[0-9]*/smaps_rollup 2> /dev/null | awk '/^Pss_Anon:/ { a += $2 } /^Pss:/ { p += $2 } END { print a / 1024, p / 1024 }'
+    cat /proc/[0-9]*/stat 2> /dev/null | sed 's/.*) //' | awk '{ sum += $12 + $13 + $14 + $15 } END { print sum }'
+    cat /proc/[0-9]*/io 2> /dev/null | awk '/^write_bytes:/ { sum += $2 } END { print int(sum / 1024) }'";
+const CONFIG_MAPS: &str = "https://127.0.0.1:6443/api/v1/namespaces/default/configmaps";
+
+struct Side {
+    command: String,
+    /// curl, as an administrator.
+    curl: &'static str,
+    dns: &'static str,
+}
+
+fn coracle() -> Side {
+    let curl = "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
+    Side { command: "coracle server".into(), curl, dns: "10.42.0.1 -p 10053" }
+}
+
+fn stock() -> Side {
+    let programs =
+        [Program::KubeApiserver, Program::Kubelet, Program::Containerd, Program::Runc, Program::Nft, Program::Etcd];
+    let folders = programs.map(|program| shared_program(program).rsplit_once('/').unwrap().0.to_owned());
+    let command = format!("env PATH={}:$PATH sh /root/stock.sh", folders.join(":"));
+    Side { command, curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key", dns: "10.200.0.1" }
+}
+
+pub fn run() {
+    let [ours, stocks] = in_turns(|side| measure(&[coracle, stock][side]()));
+    for (at, (measure, target)) in ROWS.into_iter().enumerate() {
+        print_row(measure, &ours[at], &stocks[at], target);
+    }
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+fn measure(Side { command, curl, dns }: &Side) -> Vec<f64> {
+    let site = Site::new();
+    let node = machine(&site);
+    let until_ready = || drop(node.sh(&format!("until {curl} https://127.0.0.1:6443/readyz; do sleep 0.05; done")));
+    let start = seconds(|| {
+        node.launch(command);
+        until_ready();
+        node.apply(&workloads::web("web", ""));
+        node.sh("kubectl wait --timeout 120s --for condition=Available deployment/web");
+    });
+
+    std::thread::sleep(IDLE_TIME.saturating_sub(SAMPLE_TIME));
+    let before = figures(&node.sh(TOTALS));
+    std::thread::sleep(SAMPLE_TIME);
+    let after = figures(&node.sh(TOTALS));
+    let [cpu, writes] = [2, 3].map(|at| (after[at] - before[at]) / SAMPLE_TIME.as_secs_f64());
+    println!("{}", node.sh("ps -e -o rss,cputimes,comm --sort -rss | head -n 10"));
+
+    node.write("/root/queries", "web.default.svc.cluster.local A\n");
+    let report = node.sh(&format!("dnsperf -s {dns} -d /root/queries -l 4 -c 4"));
+    assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
+    let queries = figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0];
+
+    node.write(
+        "/root/map",
+        format!(r#"{{"metadata": {{"generateName": "load-"}}, "data": {{"a": "{}"}}}}"#, "x".repeat(2048)),
+    );
+    let create =
+        format!("{curl} --parallel --parallel-max 32 --json @/root/map '{CONFIG_MAPS}?n=[1-2000]' > /dev/null 2>&1");
+    let creates = seconds(|| drop(node.sh(&create)));
+    let lists = seconds(|| drop(node.sh(&format!("{curl} -A bench '{CONFIG_MAPS}?n=[1-10]' > /dev/null"))));
+    assert_eq!(node.sh("kubectl get configmaps -o name | grep -c load-"), "2000");
+
+    node.signal(Signal::TERM);
+    let restart = seconds(|| {
+        node.launch_again();
+        until_ready();
+    });
+    vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart]
+}
+
+fn machine(site: &Site) -> Machine {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let coredns = runtime.block_on(COREDNS.ensure(&COMPONENTS_DIR)).unwrap();
+    let node = site.node(HostSpec::new("node", 1).share(&coredns, Path::new("/usr/local/bin/coredns")));
+
+    node.write("/root/pause.tar", coracle_components::image::pause("example.test/pause:1"));
+    node.write("/root/stock.sh", include_str!("stock.sh"));
+    node
+}

@@ -1,0 +1,45 @@
+//! What the benchmarks run in their hosts. They are not optimised themselves, and would measure their own slowness.
+
+mod datastore;
+
+use std::path::Path;
+
+use anyhow::bail;
+use coracle_balancer::Balancer;
+use coracle_store::{Open, Store};
+
+use self::datastore::Client;
+
+fn main() -> anyhow::Result<()> {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    // A client on one thread leaves the other cores to what it measures.
+    let mut builder = match words.first() {
+        Some(&"store" | &"balancer") => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    builder.enable_all().build()?.block_on(run(&words))
+}
+
+async fn run(words: &[&str]) -> anyhow::Result<()> {
+    match *words {
+        ["store", database, socket] => {
+            let _store = Store::start(Path::new(database), Path::new(socket), Open::CreateIfMissing).await?;
+            std::future::pending::<()>().await;
+        }
+        ["balancer", address, backend, state_file] => {
+            let balancer = Balancer::new("benchmark", backend.parse()?, state_file.into(), |_| async { Ok(()) });
+            balancer.serve(tokio::net::TcpListener::bind(address).await?).await;
+        }
+        ["measure", socket] => {
+            let client = Client::connect(Path::new(socket)).await?;
+            let (rate, write) = (client.updates_a_second().await?, client.write_time().await?);
+            println!("{rate} {write} {} {}", client.watch_lag().await?, client.page_time().await?);
+        }
+        ["churn", socket] => println!("{}", Client::connect(Path::new(socket)).await?.churn().await?),
+        _ => bail!(
+            "give one of: store DATABASE SOCKET; balancer ADDRESS BACKEND STATE_FILE; measure SOCKET; churn SOCKET"
+        ),
+    }
+    Ok(())
+}
