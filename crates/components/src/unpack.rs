@@ -77,6 +77,7 @@ fn with_tar(
 
 fn decompress(packed: impl Read, name: &str, read: impl FnOnce(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
     match name.rsplit('.').next() {
+        Some("bz2") => read(&mut bzip2::read::MultiBzDecoder::new(packed)),
         Some("gz") => read(&mut flate2::read::MultiGzDecoder::new(packed)),
         Some("xz") => read(&mut liblzma::read::XzDecoder::new(packed)),
         Some("zst") => read(&mut zstd::Decoder::new(packed)?),
