@@ -17,6 +17,8 @@ use kube::{Api, Client};
 use super::admin_api::{API_TIME, admin_client, lifetime, through_api};
 use super::{briefly, output_flag, switch, text_of};
 
+const RETRY: std::time::Duration = std::time::Duration::from_millis(500);
+
 pub fn command() -> Command {
     let group = |name, about| Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
     let leaf = |name, about| through_api(name).about(about);
@@ -117,7 +119,18 @@ impl Call<'_> {
     }
 
     async fn list<F: Fields>(&self, parameters: &ListParams) -> anyhow::Result<Vec<Flat<F>>> {
-        match tokio::time::timeout(API_TIME, self.api().list(parameters)).await.context("the API does not answer")? {
+        // An apiserver that has just started asks for patience while it fills a kind's cache.
+        let patiently = async {
+            loop {
+                match self.api().list(parameters).await {
+                    Err(kube::Error::Api(status)) if [429, 503].contains(&status.code) => {
+                        tokio::time::sleep(RETRY).await
+                    }
+                    outcome => break outcome,
+                }
+            }
+        };
+        match tokio::time::timeout(API_TIME, patiently).await.context("the API does not answer")? {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 bail!("this cluster manages no fleet. Remedy: run this on a manager, whose servers have --enable fleet")
             }

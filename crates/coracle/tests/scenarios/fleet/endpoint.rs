@@ -106,7 +106,7 @@ pub(super) fn revoked_expired_and_disabled_are_refused(fleet @ Fleet { stock, ..
     fleet.fleet("user create bob");
     fleet.fleet("grant bob --cluster edge --role edit");
     let [revoked, brief, bobs] =
-        ["ada", "ada --ttl 15s", "bob"].map(|user| fleet.fleet(&format!("token create --cluster edge --user {user}")));
+        ["ada", "ada --ttl 20s", "bob"].map(|user| fleet.fleet(&format!("token create --cluster edge --user {user}")));
     let logins = [&brief, &revoked, &bobs].map(|token| ["ada", DIRECT].map(|way| format!("{way} --token {token}")));
     for login in logins.as_flattened() {
         stock.until(&whoami(login), "username");

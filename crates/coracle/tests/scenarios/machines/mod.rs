@@ -180,6 +180,7 @@ fn a_dead_machine_is_replaced_within_max_unhealthy(cloud: &Cloud) {
 
     cloud.try_apply(&check).unwrap();
     cloud.server.until_event("MachineDeleted", "its Node has had Ready=Unknown for 1s");
+    cloud.until(&format!("get machine {} 2>&1 || true", names[1]), "NotFound");
     let healed = cloud.until_ready(2);
     assert!(healed.contains(&names[0]) && !healed.contains(&names[1]), "{healed:?}");
     assert_eq!(cloud.ec2.living().len(), 2);
