@@ -13,6 +13,7 @@ use super::plan::Seen;
 use super::{CLIENT_PORT, PEER_PORT};
 use crate::datastore::{CALL_TIME, CHECK_TIME, Dialer, Etcd, Fault};
 use crate::layout::Layout;
+use crate::raw_keys::RawKeys;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -133,6 +134,16 @@ pub(super) async fn remove(etcd: &Etcd, id: u64) -> Result<(), Fault> {
     })
     .await
     .map(drop)
+}
+
+/// Has the others sync their logs, by a write that changes nothing.
+///
+/// etcd syncs the fact that an entry is committed only with the next one. After a power cut before that, the last
+/// member of two would wait for the vote of the one that it has removed.
+pub(super) async fn persist_removal(dialer: &Dialer, removed: &Member, all: &[Seen]) -> Result<(), Fault> {
+    let rest = all.iter().filter(|seen| seen.votes() && seen.member.id != removed.id);
+    let rest: Vec<_> = rest.map(|seen| &seen.member.client).collect();
+    RawKeys(dialer.to(rest)).delete("/coracle/nothing").await
 }
 
 /// Only for a voter: etcd 3.5.16 would make a voter of a learner.

@@ -65,6 +65,7 @@ impl Upkeep {
                 let _ = members::hand_over(&self.dialer, member, &seen).await;
                 members::remove(etcd, member.id).await?;
                 tracing::info!("removed the etcd member {member}: {reason}");
+                members::persist_removal(&self.dialer, member, &seen).await?;
             }
             None => {}
         }
