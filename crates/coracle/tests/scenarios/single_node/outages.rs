@@ -84,7 +84,8 @@ pub fn a_power_cut_loses_nothing_and_damaged_files_are_rebuilt(server: &Machine)
 }
 
 pub fn a_pod_with_an_empty_network_cache_can_be_deleted(server: &Machine) {
-    let address = server.sh(&field_of("web", ".status.podIP"));
+    // After a power cut the status is without an address for a moment.
+    let address = server.until(&field_of("web", ".status.podIP"), "10.42.");
     server.sh("truncate -s 0 /var/lib/cni/results/*; kubectl delete pods -l app=web --timeout 120s");
     server.until(&format!("test ! -e /run/coracle/addresses/coracle/{address}"), "");
     server.until(&fetch("client", "http://web"), "web");
