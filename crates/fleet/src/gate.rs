@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use coracle_protocol::api::{Failure, within};
+use coracle_protocol::api::{Failure, found, within};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
@@ -153,14 +153,6 @@ impl Gate {
 
     fn remembered(&self) -> MutexGuard<'_, HashMap<String, (String, Instant, Identity)>> {
         self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// An object of a kind that is not defined is not there either.
-pub(crate) fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
-    match outcome {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        outcome => outcome.map(Some),
     }
 }
 

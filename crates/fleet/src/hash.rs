@@ -22,9 +22,7 @@ enum Function {
 
 /// A random secret.
 pub fn new_secret() -> String {
-    // Bytes past the last whole round of the alphabet are dropped, or its first letters would be likelier.
-    let bytes = std::iter::repeat_with(coracle_pki::random_bytes::<32>).flatten().filter(|byte| *byte < 243);
-    bytes.map(|byte| char::from(ALPHABET[usize::from(byte % 27)])).take(SECRET_CHARS).collect()
+    coracle_pki::random_text(ALPHABET, SECRET_CHARS)
 }
 
 /// The hash of a secret, in version 3.

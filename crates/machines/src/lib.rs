@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_host::tasks::{Changes, Tasks};
-use coracle_protocol::api::Object;
+use coracle_protocol::api::{Object, found};
 use coracle_protocol::events::Events;
 use coracle_protocol::watch::{Summaries, summarize};
 use futures::future::BoxFuture;
@@ -113,10 +113,7 @@ impl<P: Provider> Context<P> {
 
     /// There are none while their definition is still to be made.
     async fn list<K: Object<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> kube::Result<Vec<K>> {
-        match self.api::<K>().list(&Default::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            outcome => Ok(outcome?.items),
-        }
+        Ok(found(self.api::<K>().list(&Default::default()).await)?.map_or_else(Vec::new, |list| list.items))
     }
 
     fn events(&self) -> Events {

@@ -59,6 +59,14 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// So many random characters of an ASCII alphabet, all equally likely.
+pub fn random_text(alphabet: &[u8], length: usize) -> String {
+    // Bytes past the last whole round of the alphabet are dropped, or its first letters would be likelier.
+    let end = 256 - 256 % alphabet.len();
+    let numbers = std::iter::repeat_with(random_bytes::<32>).flatten().map(usize::from).filter(|number| *number < end);
+    numbers.map(|number| char::from(alphabet[number % alphabet.len()])).take(length).collect()
+}
+
 /// [`random_bytes`] in hexadecimal.
 pub fn random_hex<const N: usize>() -> String {
     hex::encode(random_bytes::<N>())

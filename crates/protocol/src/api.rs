@@ -152,6 +152,14 @@ pub trait Object: Resource + Clone + Debug + Serialize + DeserializeOwned + Send
 
 impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Object for K {}
 
+/// `None` if what was asked for is not there, or its kind is not defined.
+pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// Deletes an object, if it is there.
 pub async fn delete<K: Object>(api: &Api<K>, name: &str) -> kube::Result<()> {
     match api.delete(name, &Default::default()).await {

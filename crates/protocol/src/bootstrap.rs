@@ -28,10 +28,7 @@ pub struct BootstrapToken {
 impl BootstrapToken {
     /// A random `<id>.<secret>`.
     pub fn generate() -> String {
-        const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
-        // Bytes past the last whole round of the alphabet are dropped, or its first letters would be likelier.
-        let bytes = std::iter::repeat_with(coracle_pki::random_bytes::<32>).flatten().filter(|byte| *byte < 252);
-        let text: String = bytes.map(|byte| char::from(ALPHABET[usize::from(byte % 36)])).take(22).collect();
+        let text = coracle_pki::random_text(b"0123456789abcdefghijklmnopqrstuvwxyz", 22);
         format!("{}.{}", &text[..6], &text[6..])
     }
 

@@ -60,6 +60,18 @@ pub fn pass_back<B>(
     response
 }
 
+/// The response that agrees to a tunnel. `work` takes the upgraded connection, and runs until `end`.
+pub fn open_tunnel<B: Default>(
+    end: impl Future<Output = ()> + Send + 'static,
+    work: impl Future<Output = Option<()>> + Send + 'static,
+) -> Response<B> {
+    tokio::spawn(select(Box::pin(work), Box::pin(end)));
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    next_hop(response.headers_mut(), &[HeaderValue::from_static(crate::routes::TUNNEL_PROTOCOL)]);
+    response
+}
+
 /// A request's bearer token.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;

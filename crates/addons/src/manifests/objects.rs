@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use coracle_protocol::api::{Failure, within};
+use coracle_protocol::api::{Failure, found, within};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, ObjectMeta};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
@@ -129,10 +129,7 @@ impl<'a> Objects<'a> {
                     "" => self.client.list_core_api_resources(version).await,
                     _ => self.client.list_api_group_resources(api_version).await,
                 };
-                match listed {
-                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-                    listed => listed.map(|list| list.resources),
-                }
+                Ok(found(listed)?.map_or_else(Vec::new, |list| list.resources))
             };
             self.kinds.insert(api_version.clone(), within(REQUEST_TIME, discover).await?);
         }

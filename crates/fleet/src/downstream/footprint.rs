@@ -1,6 +1,6 @@
 //! The namespace, the definitions and the switch that direct logins need, and the removal of all that we have made.
 
-use coracle_protocol::api::{Failure, Object, apply, delete};
+use coracle_protocol::api::{Failure, Object, apply, delete, found};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service};
@@ -9,7 +9,6 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
-use crate::gate::found;
 use crate::resources::downstream::{
     ClusterAuthToken, ClusterUserAttribute, NAMESPACE, OURS, SWITCH, VALID_UNTIL, definitions, own_label,
 };

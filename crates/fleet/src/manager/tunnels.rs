@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_protocol::api::{Failure, within};
+use coracle_protocol::hop;
 use coracle_protocol::routes::{PREFIX, TUNNEL_PROTOCOL};
 use http::header::{AUTHORIZATION, CONNECTION, UPGRADE};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use kube::ResourceExt;
@@ -48,7 +49,7 @@ impl Manager {
                 .dial(tunnel, AGENT)
                 .await
                 .map_err(|error| Refusal(StatusCode::NOT_FOUND, error.to_string()))?;
-            return Ok(switch(dismissal, async move {
+            return Ok(hop::open_tunnel(dismissal, async move {
                 tokio::io::copy_bidirectional(&mut TokioIo::new(upgrade.await.ok()?), &mut stream).await.ok().map(drop)
             }));
         }
@@ -63,7 +64,7 @@ impl Manager {
             return Err(Refusal(StatusCode::LOCKED, "another agent of this cluster is connected".into()));
         }
         let manager = self.clone();
-        Ok(switch(dismissal, async move {
+        Ok(hop::open_tunnel(dismissal, async move {
             let (mut clusters, connection) = (manager.clusters.clone(), TokioIo::new(upgrade.await.ok()?));
             let has_ended = || manager.summary(&name).is_none_or(|now| now.tunnel != summary.tunnel);
             let ended = async { while !has_ended() && clusters.changed().await.is_ok() {} };
@@ -155,17 +156,4 @@ impl Manager {
         }
         Err(absent().into())
     }
-}
-
-/// Agrees to an upgrade, and does `work` with it.
-fn switch(
-    dismissal: impl Future<Output = ()> + Send + 'static,
-    work: impl Future<Output = Option<()>> + Send + 'static,
-) -> Response<String> {
-    tokio::spawn(futures::future::select(Box::pin(work), Box::pin(dismissal)));
-    let mut response = Response::default();
-    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(TUNNEL_PROTOCOL));
-    response
 }

@@ -23,7 +23,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
+use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -97,38 +97,36 @@ impl<P: Provider> Context<P> {
                 let patch = BASE64_STANDARD.encode(json!(change.defaults::<P>(&self.cluster_id)).to_string());
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
             }
-            _ => self.validate(change, request["namespace"].as_str().unwrap_or_default()).await,
+            _ => validate::<P>(&self.client, change, request["namespace"].as_str().unwrap_or_default()).await,
         };
         decision["uid"] = request["uid"].clone();
         Ok(decision)
     }
+}
 
-    async fn validate(&self, change: Change<'_>, namespace: &str) -> Value {
-        let Findings { errors, mut warnings } = change.review::<P>(namespace);
-        if let Some((path, spec)) = change.provider_spec() {
-            let missing = |field| self.missing_secret(namespace, path, spec, field);
-            warnings.extend(
-                <[_; 2]>::from(tokio::join!(missing("credentialsSecret"), missing("userDataSecret")))
-                    .into_iter()
-                    .flatten(),
-            );
-        }
-        // The apiserver drops a warning that has a control character.
-        let warnings: Vec<_> = warnings.iter().map(|warning| warning.replace(char::is_control, " ")).collect();
-        let status =
-            (!errors.is_empty()).then(|| json!({"code": 400, "reason": "BadRequest", "message": errors.join("; ")}));
-        json!({"allowed": errors.is_empty(), "warnings": warnings, "status": status})
+async fn validate<P: Provider>(client: &Client, change: Change<'_>, namespace: &str) -> Value {
+    let Findings { errors, mut warnings } = change.review::<P>(namespace);
+    if let Some((path, spec)) = change.provider_spec() {
+        let missing = |field| missing_secret(client, namespace, path, spec, field);
+        warnings.extend(
+            <[_; 2]>::from(tokio::join!(missing("credentialsSecret"), missing("userDataSecret"))).into_iter().flatten(),
+        );
     }
+    // The apiserver drops a warning that has a control character.
+    let warnings: Vec<_> = warnings.iter().map(|warning| warning.replace(char::is_control, " ")).collect();
+    let status =
+        (!errors.is_empty()).then(|| json!({"code": 400, "reason": "BadRequest", "message": errors.join("; ")}));
+    json!({"allowed": errors.is_empty(), "warnings": warnings, "status": status})
+}
 
-    /// Never more than a warning: the Secret may be created a moment later.
-    async fn missing_secret(&self, namespace: &str, path: &str, spec: &Value, field: &str) -> Option<String> {
-        let name = secret_name(spec, field).filter(|name| is_object_name(name))?;
-        let secrets = Api::<Secret>::namespaced(self.client.clone(), namespace);
-        let problem = match within(LOOK_UP_TIME, secrets.get_metadata_opt(name)).await {
-            Ok(Some(_)) => return None,
-            Ok(None) => format!("was not found in the namespace {namespace}; nothing is launched until it exists"),
-            Err(failure) => format!("could not be looked up: {failure}"),
-        };
-        Some(format!("{path}.{field}: the Secret {name:?} {problem}"))
-    }
+/// Never more than a warning: the Secret may be created a moment later.
+async fn missing_secret(client: &Client, namespace: &str, path: &str, spec: &Value, field: &str) -> Option<String> {
+    let name = secret_name(spec, field).filter(|name| is_object_name(name))?;
+    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+    let problem = match within(LOOK_UP_TIME, secrets.get_metadata_opt(name)).await {
+        Ok(Some(_)) => return None,
+        Ok(None) => format!("was not found in the namespace {namespace}; nothing is launched until it exists"),
+        Err(failure) => format!("could not be looked up: {failure}"),
+    };
+    Some(format!("{path}.{field}: the Secret {name:?} {problem}"))
 }

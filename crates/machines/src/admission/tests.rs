@@ -104,3 +104,15 @@ fn an_update_is_refused_only_for_what_it_breaks_and_never_when_it_removes_a_fina
     assert_eq!(paths(&review(&old, &hooked).errors), [""; 0]);
     assert_eq!(paths(&review(&with(hooked, &json!({"metadata": {"finalizers": null}})), &old).errors), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_secret_that_cannot_be_looked_up_only_warns() {
+    let unreachable = tower::service_fn(|_| async {
+        Err::<http::Response<kube::client::Body>, _>(std::io::Error::other("the API is away"))
+    });
+    let (client, new) = (kube::Client::new(unreachable, NAMESPACE), machine(&json!({"instanceType": "m5.large"})));
+    let decision = super::validate::<Aws>(&client, Change { new: &new, old: &Value::Null }, NAMESPACE).await;
+    let warning = "spec.providerSpec.value.credentialsSecret: the Secret \"aws-cloud-credentials\" could not be \
+                   looked up: the API is away";
+    assert_eq!(decision, json!({"allowed": true, "status": null, "warnings": [warning]}));
+}

@@ -22,7 +22,7 @@ use coracle_protocol::routes::*;
 use coracle_protocol::trust::Trust;
 use coracle_snapshots::Snapshots;
 use coracle_tunnel::Hub;
-use http::header::{CONNECTION, RETRY_AFTER, UPGRADE};
+use http::header::{RETRY_AFTER, UPGRADE};
 use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -212,17 +212,11 @@ impl Routes {
             return refuse(StatusCode::CONFLICT, "the node has a tunnel to this server by another address");
         }
         let (hub, upgrade) = (self.hub.clone(), hyper::upgrade::on(&mut request));
-        let tunnel = Box::pin(async move {
-            if let Ok(connection) = upgrade.await {
-                hub.attach(&node, TokioIo::new(connection)).await;
-            }
+        let opened = coracle_protocol::hop::open_tunnel(visitor.dismissal, async move {
+            hub.attach(&node, TokioIo::new(upgrade.await.ok()?)).await;
+            Some(())
         });
-        tokio::spawn(futures::future::select(tunnel, visitor.dismissal));
-
-        let mut reply = reply::text("");
-        *reply.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-        reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        reply.headers_mut().insert(UPGRADE, HeaderValue::from_static(TUNNEL_PROTOCOL));
+        let mut reply = opened.map(|()| reply::text("").into_body());
         reply
             .headers_mut()
             .extend(HeaderValue::try_from(&self.id).map(|id| (http::HeaderName::from_static(SERVER_ID_HEADER), id)));

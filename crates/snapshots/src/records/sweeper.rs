@@ -5,13 +5,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use coracle_host::tasks::reconcile;
-use coracle_protocol::api::Failure;
+use coracle_protocol::api::{self, Failure};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use super::resource::{ETCDSnapshotFile, IN_S3, STORAGE_LABEL};
-use super::writer::unless_absent;
 
 /// After a restore the other servers are gone from the list until they rejoin.
 const GRACE: Duration = Duration::from_secs(600);
@@ -34,7 +33,7 @@ pub(crate) async fn sweep(client: Client, servers: watch::Receiver<BTreeSet<Stri
     let (records, absences) = (&Api::<ETCDSnapshotFile>::all(client), &Mutex::new(Absences::default()));
     let local = &ListParams::default().labels(&format!("{STORAGE_LABEL},{STORAGE_LABEL}!={IN_S3}"));
     let round = move |servers: BTreeSet<String>| async move {
-        let found = unless_absent(records.list_metadata(local).await)?.map(|found| found.items).unwrap_or_default();
+        let found = api::found(records.list_metadata(local).await)?.map(|found| found.items).unwrap_or_default();
         let held: Vec<_> =
             found.iter().filter_map(|record| Some((record.labels().get(STORAGE_LABEL)?, record.name_any()))).collect();
         let holders = held.iter().map(|(holder, _)| (*holder).clone()).collect();
@@ -42,7 +41,7 @@ pub(crate) async fn sweep(client: Client, servers: watch::Receiver<BTreeSet<Stri
             absences.lock().unwrap_or_else(PoisonError::into_inner).overdue(holders, &servers, Instant::now());
         for (holder, name) in &held {
             if overdue.contains(*holder) {
-                unless_absent(records.delete(name, &DeleteParams::default()).await)?;
+                api::found(records.delete(name, &DeleteParams::default()).await)?;
                 tracing::info!("deleted the record {name}, since {holder} is no longer a server");
             }
         }

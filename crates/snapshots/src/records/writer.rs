@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use coracle_host::tasks::wait_for;
-use coracle_protocol::api::{Failure, apply};
+use coracle_protocol::api::{self, Failure, apply};
 use k8s_openapi::api::core::v1::{Event, EventSource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -32,7 +32,7 @@ impl Writer {
     pub async fn list(&self) -> Result<Vec<Record>, Failure> {
         let (records, all) = (Api::<Record>::all(self.client.clone()), ListParams::default());
         if self.has_defined.load(Ordering::Relaxed)
-            && let Some(found) = unless_absent(records.list(&all).await)?
+            && let Some(found) = api::found(records.list(&all).await)?
         {
             return Ok(found.items);
         }
@@ -66,7 +66,7 @@ impl Writer {
                 }
             }
             Step::Delete(record) => {
-                let deleted = unless_absent(records.delete(&record.name_any(), &DeleteParams::default()).await)?;
+                let deleted = api::found(records.delete(&record.name_any(), &DeleteParams::default()).await)?;
                 if deleted.is_some() && record.error().is_none() {
                     self.tell(record, "Normal", "ETCDSnapshotDeleted", "deleted");
                 }
@@ -94,12 +94,5 @@ impl Writer {
         };
         let events = Api::namespaced(self.client.clone(), "default");
         tokio::spawn(tokio::time::timeout(EVENT_PATIENCE, async move { apply(&events, &event).await }));
-    }
-}
-
-pub(super) fn unless_absent<T>(outcome: kube::Result<T>) -> Result<Option<T>, Failure> {
-    match outcome {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        outcome => Ok(Some(outcome?)),
     }
 }

@@ -144,6 +144,11 @@ pub(super) fn logins_outlive_the_manager_and_a_restart_up_to_the_staleness_limit
 pub(super) fn changes_wait_for_a_cluster_that_is_away(fleet @ Fleet { edge, stock, .. }: &Fleet) {
     let agent = |signal| fleet.agent.borrow().as_ref().unwrap().signal(signal).unwrap();
     agent(Signal::STOP);
+    let [_, token] = ["stock", "edge"].map(|name| fleet.fleet(&format!("token create --user ada --cluster {name}")));
+    fleet.until_admitted(&format!("{DIRECT} --token {token}"), "ada");
+    // The manager is still waiting for the frozen one's answer.
+    assert_holds(&fleet.fleet("list | tr -s ' '"), &["stock Connected"]);
+
     edge.sh("ip route add blackhole 10.200.0.1/32");
     fleet.until_state("edge", "true Disconnected Disconnected");
     fleet.fleet("token revoke v3");
