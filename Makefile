@@ -21,8 +21,8 @@ IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev
 # cargo must not try to share the jobs of make.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build run dist pin test build-scenarios test-clusters test-crates-and-lint test-dist test-cgroup2 bench lint \
-	lint-text clippy test-tools
+.PHONY: build run dist pin test build-scenarios test-clusters test-crates-and-lint test-dist test-cgroup2 bench soak \
+	fuzz lint lint-text clippy test-tools
 
 build:
 	cargo build --locked --release --bin coracle
@@ -71,6 +71,13 @@ bench:
 	cargo build --locked --release --bin coracle --bin coracle-load
 	$(OF_RELEASE) $(TEST) --bench cluster -- $(ARGS)
 
+# As in `make soak ARGS="sqlite 7"`, for one topology and one seed.
+soak: build test-tools
+	$(OF_RELEASE) $(TEST) --bench soak -- $(ARGS)
+
+fuzz:
+	scripts/fuzz.sh $(ARGS)
+
 # For a host with cgroup v1. The emulated machine is some twenty times slower.
 test-cgroup2: build build-scenarios test-tools
 	$(OF_RELEASE) CORACLE_TEST_PATIENCE=900 scripts/on-cgroup2.sh \
@@ -79,7 +86,7 @@ test-cgroup2: build build-scenarios test-tools
 lint: test-tools lint-text clippy
 
 clippy:
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --features coracle-fuzz/program -- --deny warnings
 
 lint-text:
 	cargo fmt --all --check

@@ -3,7 +3,7 @@
 set -eu
 
 packages="ansible-core ansible-lint bind9-dnsutils binutils busybox-static bzip2 ca-certificates crun curl dnsmasq-base
-    dropbear-bin gpg iproute2 lz4 openssh-client openssh-sftp-server openssl procps python3-venv shellcheck socat
+    dropbear-bin e2fsprogs gpg iproute2 lz4 openssh-client openssh-sftp-server openssl procps python3-venv shellcheck socat
     strace systemd util-linux zstd"
 # Of these only the programs are installed: their packages would start servers that are open to the network.
 servers="docker-registry prometheus promtool"

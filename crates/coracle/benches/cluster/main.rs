@@ -8,6 +8,7 @@ mod rig;
 
 mod fleet;
 mod peers;
+mod scale;
 
 use std::time::{Duration, Instant};
 
@@ -28,12 +29,13 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 8] = [
+    let parts: [(&str, fn()); 9] = [
         ("starts", start_times),
         ("memory", memory),
         ("failover", failover),
         ("snapshot", snapshot),
         ("fleet", fleet::run),
+        ("scale", scale::run),
         ("stock", peers::node::run),
         ("store", peers::store::run),
         ("balancer", peers::balancer::run),

@@ -1,6 +1,7 @@
 //! Coracle beside its peers, in turns. Each figure is printed as a row of the manual's table.
 
 pub mod balancer;
+mod chart;
 pub mod node;
 pub mod store;
 
@@ -15,6 +16,26 @@ use crate::rig::{CORACLE, Machine, Site};
 enum Target {
     AtMost(f64),
     AtLeast(f64),
+}
+
+impl Target {
+    fn bound(self) -> f64 {
+        let (Self::AtMost(bound) | Self::AtLeast(bound)) = self;
+        bound
+    }
+
+    fn is_met(self, ratio: f64) -> bool {
+        match self {
+            Self::AtMost(bound) => ratio <= bound,
+            Self::AtLeast(bound) => ratio >= bound,
+        }
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} or {}", self.bound(), if matches!(self, Self::AtMost(_)) { "less" } else { "more" })
+    }
 }
 
 /// The same measures of each of `SIDES`, several times.
@@ -49,16 +70,12 @@ impl std::fmt::Display for Samples {
     }
 }
 
-fn print_row(measure: &str, ours: &Samples, peers: &Samples, target: Target) {
+/// Returns the ratio.
+fn print_row(measure: &str, ours: &Samples, peers: &Samples, target: Target) -> f64 {
     let ratio = ours.summary()[1] / peers.summary()[1];
-    let (bound, side, is_met) = match target {
-        Target::AtMost(bound) => (bound, "less", ratio <= bound),
-        Target::AtLeast(bound) => (bound, "more", ratio >= bound),
-    };
-    println!(
-        "| {measure} | {ours} | {peers} | {ratio:.2} | {bound} or {side}{} |",
-        if is_met { "" } else { ", **missed**" }
-    );
+    let miss = if target.is_met(ratio) { "" } else { ", **missed**" };
+    println!("| {measure} | {ours} | {peers} | {ratio:.2} | {target}{miss} |");
+    ratio
 }
 
 fn figures(text: &str) -> Vec<f64> {

@@ -9,7 +9,7 @@ use coracle_components::test_programs::COREDNS;
 use coracle_lab::{HostSpec, Signal};
 
 use super::Target::{self, AtLeast, AtMost};
-use super::{figures, in_turns, print_row};
+use super::{chart, figures, in_turns, print_row};
 use crate::IDLE_TIME;
 use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
 
@@ -31,17 +31,23 @@ const TOTALS: &str = r"
     cat /proc/[0-9]*/stat 2> /dev/null | sed 's/.*) //' | awk '{ sum += $12 + $13 + $14 + $15 } END { print sum }'
     cat /proc/[0-9]*/io 2> /dev/null | awk '/^write_bytes:/ { sum += $2 } END { print int(sum / 1024) }'";
 const CONFIG_MAPS: &str = "https://127.0.0.1:6443/api/v1/namespaces/default/configmaps";
+pub const ADMIN_CURL: &str =
+    "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
 
 struct Side {
     command: String,
     /// curl, as an administrator.
     curl: &'static str,
     dns: &'static str,
+    has_traefik: bool,
 }
 
 fn coracle() -> Side {
-    let curl = "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
-    Side { command: "coracle server".into(), curl, dns: "10.42.0.1 -p 10053" }
+    Side { command: "coracle server".into(), curl: ADMIN_CURL, dns: "10.42.0.1 -p 10053", has_traefik: false }
+}
+
+fn with_traefik() -> Side {
+    Side { has_traefik: true, ..coracle() }
 }
 
 fn stock() -> Side {
@@ -49,25 +55,37 @@ fn stock() -> Side {
         [Program::KubeApiserver, Program::Kubelet, Program::Containerd, Program::Runc, Program::Nft, Program::Etcd];
     let folders = programs.map(|program| shared_program(program).rsplit_once('/').unwrap().0.to_owned());
     let command = format!("env PATH={}:$PATH sh /root/stock.sh", folders.join(":"));
-    Side { command, curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key", dns: "10.200.0.1" }
-}
-
-pub fn run() {
-    let [ours, stocks] = in_turns(|side| measure(&[coracle, stock][side]()));
-    for (at, (measure, target)) in ROWS.into_iter().enumerate() {
-        print_row(measure, &ours[at], &stocks[at], target);
+    Side {
+        command,
+        curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key",
+        dns: "10.200.0.1",
+        has_traefik: false,
     }
 }
 
-fn seconds(work: impl FnOnce()) -> f64 {
+pub fn run() {
+    let [ours, stocks, defaults] = in_turns(|side| measure(&[coracle, stock, with_traefik][side]()));
+    let row = |(at, (measure, target))| (measure, print_row(measure, &ours[at], &stocks[at], target), target);
+    let bars: Vec<_> = ROWS.into_iter().enumerate().map(row).collect();
+    std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.svg"), chart::draw(&bars))
+        .unwrap();
+    ROWS.iter().zip(defaults).for_each(|((measure, _), figure)| println!("| {measure}, with Traefik | {figure} |"));
+}
+
+pub fn totals(node: &Machine) -> Vec<f64> {
+    figures(&node.sh(TOTALS))
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
     work();
     began.elapsed().as_secs_f64()
 }
 
-fn measure(Side { command, curl, dns }: &Side) -> Vec<f64> {
+fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
     let site = Site::new();
-    let node = machine(&site);
+    let mut node = machine(&site);
+    node.has_traefik = *has_traefik;
     let until_ready = || drop(node.sh(&format!("until {curl} https://127.0.0.1:6443/readyz; do sleep 0.05; done")));
     let start = seconds(|| {
         node.launch(command);
@@ -77,11 +95,15 @@ fn measure(Side { command, curl, dns }: &Side) -> Vec<f64> {
     });
 
     std::thread::sleep(IDLE_TIME.saturating_sub(SAMPLE_TIME));
-    let before = figures(&node.sh(TOTALS));
+    let before = totals(&node);
     std::thread::sleep(SAMPLE_TIME);
-    let after = figures(&node.sh(TOTALS));
+    let after = totals(&node);
     let [cpu, writes] = [2, 3].map(|at| (after[at] - before[at]) / SAMPLE_TIME.as_secs_f64());
     println!("{}", node.sh("ps -e -o rss,cputimes,comm --sort -rss | head -n 10"));
+    if *has_traefik {
+        node.sh("kubectl -n kube-system wait --timeout 0 --for condition=Available deployment/traefik");
+        return vec![start, after[0], after[1], cpu, writes];
+    }
 
     node.write("/root/queries", "web.default.svc.cluster.local A\n");
     let report = node.sh(&format!("dnsperf -s {dns} -d /root/queries -l 4 -c 4"));

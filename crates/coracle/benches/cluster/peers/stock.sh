@@ -45,7 +45,8 @@ END
     printf '.:53 {\nbind %s\nkubernetes cluster.local {\nkubeconfig admin.yaml\n}\ncache 30\n}\n' $address > Corefile
 fi
 
-run etcd --data-dir etcd
+# Outside /var/lib and /var/log, a lab host ignores syncs.
+run etcd --data-dir /var/lib/etcd
 run containerd --config containerd.toml
 run kube-apiserver --advertise-address $address --etcd-servers http://127.0.0.1:2379 --service-cluster-ip-range 10.43.0.0/16 \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --client-ca-file ca.crt \

@@ -5,8 +5,10 @@ use super::{figures, in_turns, loaded_machine, print_row};
 use crate::rig::{Machine, Site};
 
 const SOCKET: &str = "/root/socket:0";
-const STORE: &str = "coracle-load store /root/state.db /root/socket:0";
-const ETCD: &str = "env -C /root $ETCD --listen-client-urls unix://socket:0 --advertise-client-urls unix://socket:0";
+// Both keep their files in /var/lib, since a lab host's root ignores syncs.
+const STORE: &str = "coracle-load store /var/lib/store/state.db /root/socket:0";
+const ETCD: &str = "env -C /root $ETCD --data-dir /var/lib/store \
+    --listen-client-urls unix://socket:0 --advertise-client-urls unix://socket:0";
 
 fn start(site: &Site, command: &str) -> Machine {
     let machine = loaded_machine(site);
@@ -34,7 +36,7 @@ pub fn run() {
     let live = machine.host.command("coracle-load").args(["churn", SOCKET]).output().unwrap();
     let live = figures(&String::from_utf8_lossy(&live.stdout))[0];
     // Space is given back in the background.
-    let size = figures(&machine.sh("sleep 15; cat /root/state.db* | wc -c"))[0];
+    let size = figures(&machine.sh("sleep 15; cat /var/lib/store/state.db* | wc -c"))[0];
     println!(
         "the store's files after a million updates: {:.2} times the live values; the target is 3 or less",
         size / live
