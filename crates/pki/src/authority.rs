@@ -72,7 +72,7 @@ impl Authority {
 
     /// A new self-signed certificate and its key, as PEM.
     pub(crate) fn generate(self, now: Time) -> Result<(String, String), Error> {
-        let key = KeyPair::generate()?;
+        let key = crate::new_key()?;
         Ok((self.params(now).self_signed(&key)?.pem(), key.serialize_pem()))
     }
 

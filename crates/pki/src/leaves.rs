@@ -115,7 +115,7 @@ pub fn ensure_leaves(
         let verdict = files.text().and_then(|text| certificate::review(&text, &profile, ca, term));
         let defect = verdict.and_then(|()| files.check(term.now)).err()?;
         let issue = || {
-            let key = KeyPair::generate()?;
+            let key = crate::new_key()?;
             files.replace(&ca.sign(&profile, &key, term)?, &key)?;
             files.log_replacement(defect);
             Ok((leaf, defect))

@@ -52,6 +52,11 @@ pub enum Error {
     File(#[from] coracle_host::fs::FileError),
 }
 
+/// Not the library's default, P-384: kube-apiserver checks a signature at each request, and that would double its work.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// `N` bytes from the system's secure generator.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

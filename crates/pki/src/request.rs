@@ -14,7 +14,7 @@ pub struct SigningRequest {
 impl SigningRequest {
     /// For a new key. Nothing is written.
     pub fn new() -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = crate::new_key()?;
         Ok(Self { der: CertificateParams::default().serialize_request(&key)?.der().to_vec(), key })
     }
 

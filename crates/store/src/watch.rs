@@ -24,7 +24,8 @@ use crate::key_range::KeyRange;
 use crate::query::{self, header};
 use crate::service::Service;
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// Each wakes kube-apiserver once for every kind, and it asks by itself when it needs to know sooner.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 const MAX_WATCHES: usize = 16_384;
 /// The watch id of a response that is about the whole stream, or about a watch that was refused.
 const NO_WATCH: i64 = -1;

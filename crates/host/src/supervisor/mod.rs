@@ -36,6 +36,8 @@ const START_ATTEMPTS: u32 = 3;
 /// A child that lived this long is restarted without delay.
 const STABLE_AFTER: Duration = Duration::from_secs(60);
 const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// By how many percent a child's heap grows between collections. Go's 100 takes more memory, and 25 slows a busy API.
+const HEAP_GROWTH: (&str, &str) = ("GOGC", "50");
 /// All else is withheld: it may hold the token, or settings such as `KUBECONFIG` that would mislead a child.
 const INHERITED_VARIABLES: [&str; 10] = [
     "HOME",
@@ -83,7 +85,7 @@ pub struct ChildSpec {
 impl ChildSpec {
     /// `name` appears in our log and names the child's own.
     pub fn new(name: &'static str, program: PathBuf, args: Vec<String>) -> Self {
-        Self { name, program, args, env: Vec::new() }
+        Self { name, program, args, env: vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())] }
     }
 
     /// Sets a variable, unless the operator has set it for Coracle and it is one that children inherit.

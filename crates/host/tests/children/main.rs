@@ -90,6 +90,15 @@ async fn a_child_inherits_only_what_it_needs() {
 }
 
 #[tokio::test]
+async fn a_child_collects_garbage_sooner_than_go_would() {
+    let fixture = Fixture::new();
+    let starting = fixture.supervisor.spawn(script("echo \"<$GOGC>\"; exit 1")).unwrap();
+    let error = starting.ready(never).await.unwrap_err().to_string();
+    assert!(error.contains(&format!("<{}>", std::env::var("GOGC").unwrap_or("50".into()))), "{error}");
+    fixture.tasks.stop().await;
+}
+
+#[tokio::test]
 async fn leftovers_are_stopped_unless_their_id_has_changed_hands() {
     let fixture = Fixture::new();
     let child = fixture.start_sleeper().await;

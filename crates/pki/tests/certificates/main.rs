@@ -40,6 +40,14 @@ fn refusal(dir: &Path) -> String {
 }
 
 #[test]
+fn every_authority_and_leaf_has_a_key_that_is_quick_to_check() {
+    let dir = tempfile::tempdir().unwrap();
+    new_cluster(dir.path(), Time::now_utc());
+    let curves = "for file in *.crt etcd/*.crt; do openssl x509 -text -in $file | grep -o 'CURVE.*'; done | sort -u";
+    assert_eq!(shell(dir.path(), curves), "CURVE: P-256\n");
+}
+
+#[test]
 fn every_leaf_verifies_against_its_own_authority_and_a_kubelet_cannot_pass_for_a_server() {
     let dir = tempfile::tempdir().unwrap();
     let keyring = new_cluster(dir.path(), Time::now_utc());

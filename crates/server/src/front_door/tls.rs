@@ -74,7 +74,9 @@ impl Tls {
         server.send_tls13_tickets = 0;
 
         let dialing = tls::client().with_root_certificates(trust(Authority::Server)?);
-        let (chain, key) = auth_proxy.read()?;
+        let (mut chain, key) = auth_proxy.read()?;
+        // The apiserver has the issuer. Given it as well, it would check the signature twice at each request.
+        chain.truncate(1);
         Ok(Self {
             server: Arc::new(server),
             ca_bundle: std::fs::read(&bundle).at("read", &bundle).map_err(coracle_pki::Error::from)?.into(),
