@@ -104,13 +104,14 @@ impl Fetch {
         machine: &Machine,
         sha256: &str,
     ) -> Result<PathBuf, Problem> {
-        // Not hashed again, since whoever asks for it checks it.
-        let path = Downloader::new(root, machine).path(sha256);
-        if path.is_file() {
+        self.recipe.archives.retain(|(pin, _)| pin.sha256 == sha256);
+        let downloader = Downloader::new(root, machine);
+        let path = downloader.path(sha256);
+        // Whoever asks for it would refuse a damaged one each time.
+        if self.kept(&downloader).await.is_some() {
             return Ok(path);
         }
         let _lock = self.lock(root).await?;
-        self.recipe.archives.retain(|(pin, _)| pin.sha256 == sha256);
         self.gather(root, machine, &mut Progress::start(&self.recipe, self.label())).await?;
         // apt may have brought a later build instead.
         path.metadata().at("find", &path)?;

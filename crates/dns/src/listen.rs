@@ -74,7 +74,7 @@ impl Listener {
 
 fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
-    // The pod gateway address may be on no interface until the first pod starts.
+    // The pod gateway address may be on no interface yet.
     match address {
         SocketAddr::V4(_) => socket.set_freebind_v4(true)?,
         SocketAddr::V6(_) => socket.set_freebind_v6(true)?,

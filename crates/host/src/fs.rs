@@ -61,16 +61,10 @@ pub fn list_dir(dir: &Path) -> Result<Vec<PathBuf>, FileError> {
 /// Missing parent folders are created open to all, so create private ones first.
 pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<bool, FileError> {
     let content = content.as_ref();
-    let mode_is_right = fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o7777 == mode);
-    if mode_is_right && fs::read(path).is_ok_and(|current| current == content) {
+    if has_mode(path, mode) && fs::read(path).is_ok_and(|current| current == content) {
         return Ok(false);
     }
-    replace_with(path, |staged| {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE_FILE).open(staged)?;
-        file.write_all(content)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()
-    })?;
+    replace_file(path, mode, |file| file.write_all(content))?;
     Ok(true)
 }
 
@@ -82,16 +76,25 @@ pub fn copy_atomic(source: &Path, path: &Path, mode: u32) -> Result<(), FileErro
 /// The same for at most `length` bytes of the source. Returns whether anything changed.
 pub fn copy_start_atomic(source: &Path, length: u64, path: &Path, mode: u32) -> Result<bool, FileError> {
     let start = || Ok::<_, io::Error>(File::open(source)?.take(length));
-    if !path.is_symlink() && start().and_then(|start| is_same(start, File::open(path)?)).unwrap_or_default() {
+    let is_copy = || start().and_then(|start| is_same(start, File::open(path)?)).unwrap_or_default();
+    if !path.is_symlink() && has_mode(path, mode) && is_copy() {
         return Ok(false);
     }
+    replace_file(path, mode, |file| io::copy(&mut start()?, file).map(drop))?;
+    Ok(true)
+}
+
+fn has_mode(path: &Path, mode: u32) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o7777 == mode)
+}
+
+fn replace_file(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), FileError> {
     replace_with(path, |staged| {
         let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE_FILE).open(staged)?;
-        io::copy(&mut start()?, &mut file)?;
+        fill(&mut file)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()
-    })?;
-    Ok(true)
+    })
 }
 
 fn is_same(mut left: impl Read, mut right: impl Read) -> io::Result<bool> {
@@ -220,6 +223,8 @@ mod tests {
         };
         let inodes = [65_536, 65_536, 65_537].map(copied);
         assert!(inodes[0] == inodes[1] && inodes[1] != inodes[2]);
+        copy_atomic(&source, &copy, PRIVATE_DIR).unwrap();
+        assert!(has_mode(&copy, PRIVATE_DIR));
     }
 
     #[test]

@@ -125,9 +125,11 @@ impl<P: Provider> Context<P> {
                 Ok(instances) => found.extend(instances.into_iter().map(|instance| (instance, place.clone()))),
                 Err(fault) => {
                     orphans.extend(known.clone().into_iter().filter(|(_, orphan)| orphan.place == place));
-                    // Machines tell of their own credentials, and those that nothing names any more may be gone for good.
+                    // Machines tell of their own credentials. A place that nothing names any more may be a mistyped one.
                     let is_news = of_sets.contains(&place) && !of_machines.contains(&place);
-                    faults.extend((is_news || !matches!(fault, Fault::Credentials(..))).then_some(fault));
+                    let is_in_use = of_machines.contains(&place) || known.values().any(|orphan| orphan.place == place);
+                    faults
+                        .extend((is_news || (is_in_use && !matches!(fault, Fault::Credentials(..)))).then_some(fault));
                 }
             }
         }

@@ -33,10 +33,9 @@ impl PodNetwork {
     ///
     /// If an earlier run since the boot has done more than that, it stays, since pods are using it.
     pub async fn prepare(&self) -> Result<(), Error> {
-        match Netlink::open()?.find_link(SINK).await? {
-            Some(_) => Ok(()),
-            None => self.apply(&Topology::default()).await,
-        }
+        // Routes come last, so a run that was cut short has none.
+        let is_done = Netlink::open()?.routes().await?.iter().any(|route| route.is_ours);
+        if is_done { Ok(()) } else { self.apply(&Topology::default()).await }
     }
 
     /// Sets up forwarding, the rules and the routes. Once this node has its ranges, it also lets the runtime start pods.
@@ -44,8 +43,8 @@ impl PodNetwork {
         let backend = self.cluster.flannel_backend;
         rules::apply(&self.nft, &rules::render(&self.cluster, &topology.peers)).await?;
         host_ports::apply(&self.nft, &self.cni.run_dir).await?;
-        self.enable_forwarding()?;
         let netlink = Netlink::open()?;
+        self.enable_forwarding(&netlink).await?;
         let sink = netlink.ensure_link(SINK, LinkBridge::new(SINK).build()).await?;
         netlink.bring_up(&sink, self.uplink.mtu()).await?;
         if backend != PodBackend::Vxlan
@@ -107,21 +106,23 @@ impl PodNetwork {
         peers.flat_map(|peer| peer.ranges.iter().filter_map(|range| to_peer(range, &peer.carrier_ips))).collect()
     }
 
-    fn enable_forwarding(&self) -> Result<(), Error> {
-        let sysctls = Sysctls::new(&self.cni.run_dir);
-        for carrier in &self.uplink.carriers {
-            if carrier.ip.is_ipv4() {
-                sysctls.set("net/ipv4/ip_forward", "1")?;
-                continue;
-            }
-            // A host that forwards ignores router advertisements unless told otherwise, and would lose its default route.
-            let accept_ra = format!("net/ipv6/conf/{}/accept_ra", carrier.interface);
+    async fn enable_forwarding(&self, netlink: &Netlink) -> Result<(), Error> {
+        let (sysctls, carriers) = (Sysctls::new(&self.cni.run_dir), &self.uplink.carriers);
+        if carriers.iter().any(|carrier| carrier.ip.is_ipv4()) {
+            sysctls.set("net/ipv4/ip_forward", "1")?;
+        }
+        let Some(carrier) = carriers.iter().find(|carrier| carrier.ip.is_ipv6()) else { return Ok(()) };
+        // A host that forwards ignores router advertisements unless told otherwise, and would lose its default route.
+        let routes = netlink.routes().await?;
+        let is_default = |route: &&Route| route.destination.addr().is_ipv6() && route.destination.prefix_len() == 0;
+        let leads_out = |link: &Link| routes.iter().filter(is_default).any(|route| route.link == link.index);
+        for link in netlink.links().await?.iter().filter(|link| link.name == carrier.interface || leads_out(link)) {
+            let accept_ra = format!("net/ipv6/conf/{}/accept_ra", link.name);
             if read_sysctl(&accept_ra).as_deref() == Some("1") {
                 sysctls.set(&accept_ra, "2")?;
             }
-            sysctls.set("net/ipv6/conf/all/forwarding", "1")?;
         }
-        Ok(())
+        Ok(sysctls.set("net/ipv6/conf/all/forwarding", "1")?)
     }
 }
 

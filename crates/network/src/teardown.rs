@@ -29,5 +29,6 @@ pub async fn tear_down(run_dir: &Path, nft: &Path) -> Result<(), Error> {
     rules::apply(nft, &tables.map(rules::removal).collect::<String>()).await?;
     // Docker or libvirt may have come to rely on forwarding since we turned it on.
     let others_may_forward = others.iter().any(|link| link.is_bridge);
-    Ok(Sysctls::new(run_dir).restore(|name| !(others_may_forward && name.contains("forward")))?)
+    let goes_with_forwarding = |name: &str| name.contains("forward") || name.ends_with("/accept_ra");
+    Ok(Sysctls::new(run_dir).restore(|name| !(others_may_forward && goes_with_forwarding(name)))?)
 }

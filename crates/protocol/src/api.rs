@@ -55,7 +55,7 @@ fn fixed_client(file: &Kubeconfig, url: Option<&str>) -> Result<Client, tower::B
     if let Some(url) = url {
         config.cluster_url = url.parse()?;
     }
-    // The address is always on this host, and callers have retry loops of their own.
+    // A proxy is for the way out of the cluster, and callers have retry loops of their own.
     (config.proxy_url, config.default_retry) = (None, false);
     Ok(Client::try_from(config)?)
 }
@@ -162,10 +162,7 @@ pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
 
 /// Deletes an object, if it is there.
 pub async fn delete<K: Object>(api: &Api<K>, name: &str) -> kube::Result<()> {
-    match api.delete(name, &Default::default()).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        outcome => outcome.map(drop),
-    }
+    found(api.delete(name, &Default::default()).await).map(drop)
 }
 
 /// Makes the fields that `object` sets true in the cluster. If they are already, nothing is written.

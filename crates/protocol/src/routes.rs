@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::operations::*;
 
-/// Begins every route below.
+/// Begins every route below that is not a whole path.
 pub const PREFIX: &str = "/v1-k3s/";
 
 /// GET: the cluster's settings, by the names of their flags.

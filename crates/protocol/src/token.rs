@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::bootstrap::BootstrapToken;
 
 const FULL_PREFIX: &str = "K10";
+/// Of the secret, and of what stands before it in a full token, so that the longest password can be read back.
 const MAX_BYTES: usize = 1024;
 
 /// Why a text is no token. It is never quoted.
@@ -63,9 +64,10 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, TokenError> {
         let text = text.trim_start_matches('\u{feff}').trim();
+        let secret = text.strip_prefix(FULL_PREFIX).and_then(|full| full.splitn(4, ':').nth(3)).unwrap_or(text);
         match text {
             "" => return Err(TokenError::Empty),
-            _ if text.len() > MAX_BYTES => return Err(TokenError::TooLong),
+            _ if secret.len().max(text.len() - secret.len()) > MAX_BYTES => return Err(TokenError::TooLong),
             _ if text.contains(char::is_control) => return Err(TokenError::ControlCharacter),
             _ => {}
         }
@@ -96,6 +98,7 @@ mod tests {
             (Token::format_full(&hash, "server", "a:b::c"), Some(&hash), password("a:b::c")),
             (format!("\u{feff} K10{}::node:x\r\n", hash.to_uppercase()), Some(&hash), password("x")),
             (format!("K10{hash}::abcdef.0123456789abcdef"), Some(&hash), bootstrap.clone()),
+            (Token::format_full(&hash, "server", &"x".repeat(1024)), Some(&hash), password(&"x".repeat(1024))),
             ("K10::server:x".into(), None, password("x")),
             ("abcdef.0123456789abcdef".into(), None, bootstrap),
             ("two words".into(), None, password("two words")),
@@ -110,6 +113,8 @@ mod tests {
         let cases = [
             (" \n".to_owned(), TokenError::Empty),
             ("x".repeat(1025), TokenError::TooLong),
+            (Token::format_full("", "server", &"x".repeat(1025)), TokenError::TooLong),
+            (Token::format_full("", &"x".repeat(1025), "x"), TokenError::TooLong),
             ("a\nb".into(), TokenError::ControlCharacter),
             ("K10abc::server:x".into(), TokenError::Malformed),
             (format!("K10{}", "ab".repeat(32)), TokenError::Malformed),

@@ -9,7 +9,7 @@ use coracle_protocol::api::Failure;
 use reqwest::Url;
 use serde_json::json;
 
-use super::order::Access;
+use super::access::Access;
 use super::resources::HelmChart;
 use super::session::{Session, whole};
 use super::source::Source;

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use super::install::{self, Deployed};
-use super::order::{Order, Release};
+use super::order::{Obstacle, Order, Release};
 use super::plan::Policy;
 use super::resources::{HelmChart, Status};
 use super::session::Session;
@@ -85,11 +85,10 @@ impl Keeper {
 
         let order = match Order::gather(&self.addons.client, &chart).await {
             Ok(order) => order,
-            Err(failure) => {
-                return self
-                    .report(&mut chart, State::InstallFailed, &failure.to_string(), |_| ())
-                    .await
-                    .and(Err(failure));
+            Err(Obstacle::Api(error)) => return Err(error.into()),
+            Err(Obstacle::Spec(complaint)) => {
+                self.report(&mut chart, State::InstallFailed, &complaint, |_| ()).await?;
+                return Err(complaint.into());
             }
         };
         let is_settled = |status: &Status| {

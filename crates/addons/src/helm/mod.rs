@@ -2,6 +2,7 @@
 //!
 //! Each chart has a task of its own. Ending the term ends them all, and their Helm with them.
 
+mod access;
 mod account;
 mod fetch;
 mod install;

@@ -1,15 +1,13 @@
 //! All that a HelmChart asks for, gathered from the objects that it names and checked.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use coracle_protocol::api::Failure;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 
 use super::plan::Policy;
-use super::resources::{HelmChart, HelmChartConfig, Named, Shared};
+use super::resources::{HelmChart, HelmChartConfig, Shared};
 use super::source::is_name;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -114,8 +112,26 @@ pub(super) struct Order {
     pub(super) has_secrets: bool,
 }
 
+pub(super) enum Obstacle {
+    /// It says nothing about the chart or its release.
+    Api(kube::Error),
+    Spec(String),
+}
+
+impl From<kube::Error> for Obstacle {
+    fn from(error: kube::Error) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<String> for Obstacle {
+    fn from(complaint: String) -> Self {
+        Self::Spec(complaint)
+    }
+}
+
 impl Order {
-    pub(super) async fn gather(client: &Client, chart: &HelmChart) -> Result<Self, Failure> {
+    pub(super) async fn gather(client: &Client, chart: &HelmChart) -> Result<Self, Obstacle> {
         let namespace = chart.namespace().unwrap_or_default();
         let config = Api::<HelmChartConfig>::namespaced(client.clone(), &namespace).get_opt(&chart.name_any()).await?;
         let mut versions = format!(
@@ -154,44 +170,12 @@ impl Order {
     }
 }
 
-/// What gets a chart's repository to answer.
-pub(super) struct Access {
-    pub(super) cas: String,
-    /// The data of `authSecret` and of `dockerRegistrySecret`.
-    pub(super) secrets: BTreeMap<String, String>,
-}
-
-impl Access {
-    pub(super) async fn gather(client: &Client, chart: &HelmChart) -> Result<Self, Failure> {
-        let (spec, namespace) = (&chart.spec, chart.namespace().unwrap_or_default());
-        let (mut cas, mut secrets) = (vec![spec.repo_ca.clone()], BTreeMap::new());
-        if let Some(Named { name }) = &spec.repo_ca_config_map {
-            let map = Api::<ConfigMap>::namespaced(client.clone(), &namespace).get_opt(checked(name)?).await?;
-            cas.extend(map.ok_or_else(|| missing("ConfigMap", name))?.data.unwrap_or_default().into_values());
-        }
-        for (given, keys) in
-            [(&spec.auth_secret, &["password", "tls.key"][..]), (&spec.docker_registry_secret, &[".dockerconfigjson"])]
-        {
-            let Some(Named { name }) = given else { continue };
-            let secret = Api::<Secret>::namespaced(client.clone(), &namespace).get_opt(checked(name)?).await?;
-            let data = secret.ok_or_else(|| missing("Secret", name))?.data.unwrap_or_default();
-            if !keys.iter().any(|key| data.contains_key(*key)) {
-                return Err(format!("the Secret {name} has no key {}", keys.join(" or ")).into());
-            }
-            // `echo` and editors leave a line's end in a password.
-            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']).to_owned();
-            secrets.extend(data.into_iter().map(|(key, value)| (key, text(&value.0))));
-        }
-        Ok(Self { cas: cas.join("\n").trim().to_owned(), secrets })
-    }
-}
-
 /// A name becomes part of a URL, where it could lead to another namespace.
-fn checked(name: &str) -> Result<&str, String> {
+pub(super) fn checked(name: &str) -> Result<&str, String> {
     is_name(name).then_some(name).ok_or_else(|| format!("{name:?} is not the name of an object"))
 }
 
-fn missing(kind: &str, name: &str) -> String {
+pub(super) fn missing(kind: &str, name: &str) -> String {
     format!("the {kind} {name} does not exist in the HelmChart's namespace")
 }
 

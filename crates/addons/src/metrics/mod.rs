@@ -23,7 +23,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
-use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -95,10 +94,7 @@ async fn answer(api: &MetricsApi, request: Request<Incoming>) -> Result<Response
         _ => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read".to_owned())),
     };
     let (code, body) = outcome.map_or_else(
-        |Refusal(code, message)| {
-            let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-            (code, json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message}))
-        },
+        |Refusal(code, message)| (code, coracle_protocol::hop::failure(code, &message)),
         |body| (StatusCode::OK, body),
     );
     let mut response = Response::new(body.to_string());

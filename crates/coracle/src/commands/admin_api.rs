@@ -34,9 +34,16 @@ pub async fn server_ca(client: &kube::Client) -> anyhow::Result<String> {
     Ok(within(API_TIME, client.request_text(http::Request::get("/cacerts").body(Vec::new())?)).await?)
 }
 
-pub fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
-    let parsed = if text.trim() == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
-    parsed
-        .filter(|lifetime: &SignedDuration| !lifetime.is_negative())
-        .ok_or("write hours, minutes or seconds, such as 1h30m")
+pub fn lifetime(text: &str) -> Result<SignedDuration, String> {
+    let length = coracle_config::parse_duration(text).map_err(|complaint| format!("it {complaint}"))?;
+    Ok(length.try_into().unwrap_or(SignedDuration::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_lifetime_is_written_like_any_setting_of_time() {
+        let hours = |text| super::lifetime(text).ok().map(|lifetime| lifetime.as_hours());
+        assert_eq!(["30d", "720h", "0", "-1h", "1"].map(hours), [Some(720), Some(720), Some(0), None, None]);
+    }
 }

@@ -101,19 +101,24 @@ pub fn carry_out(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
         super::briefly(reset(paths, !scope.data))?;
     }
     if scope.volumes {
-        remove_volumes(&volumes.unwrap_or_else(|| paths.data_dir.join("storage")))?;
+        let storage = volumes.unwrap_or_else(|| paths.data_dir.join("storage"));
+        if !storage.exists() {
+            eprintln!("{} holds no volumes. Any that lie elsewhere are kept.", storage.display());
+        }
+        remove_volumes(&storage)?;
     }
-    let (db, snapshots) = (paths.server_dir().join("db"), coracle_config::snapshots::default_dir(paths));
+    let db = paths.server_dir().join("db");
     if scope.snapshots {
-        [&snapshots, &db.join(".metadata")].into_iter().try_for_each(|dir| remove_unless_elsewhere(dir))?;
+        let own = [coracle_config::snapshots::default_dir(paths), db.join(".metadata")];
+        snapshot_folders(paths)?.iter().chain(&own).try_for_each(|dir| remove_unless_elsewhere(dir))?;
         [&db, &paths.server_dir()].into_iter().for_each(|dir| mounts::remove_if_empty(dir));
     }
     if scope.data {
         mounts::remove_if_empty(&paths.data_dir);
-        if snapshots.exists() {
+        for folder in snapshot_folders(paths)? {
             eprintln!(
                 "The snapshots in {} are kept. They need the server token that the cluster had.",
-                snapshots.display()
+                folder.display()
             );
         }
     }
@@ -177,15 +182,30 @@ async fn reset(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
     Ok(mounts::remove_tree(&paths.run_dir)?)
 }
 
+fn server_entries(paths: &Paths) -> anyhow::Result<Vec<PathBuf>> {
+    let db = paths.server_dir().join("db");
+    let mut entries = [fs::list_dir(&paths.server_dir())?, fs::list_dir(&db)?].concat();
+    entries.retain(|entry| *entry != db);
+    Ok(entries)
+}
+
+/// The default one unless it is empty, and any that `--etcd-snapshot-dir` has named among the server's own data.
+fn snapshot_folders(paths: &Paths) -> anyhow::Result<Vec<PathBuf>> {
+    let default = coracle_config::snapshots::default_dir(paths);
+    let is_default_used = !fs::list_dir(&default)?.is_empty();
+    let mut folders = server_entries(paths)?;
+    folders.retain(|entry| if *entry == default { is_default_used } else { entry.join(".metadata").is_dir() });
+    Ok(folders)
+}
+
 /// Snapshots stay: a machine is often reset in order to restore one.
 fn remove_server_data(paths: &Paths) -> anyhow::Result<()> {
-    let (server, db) = (paths.server_dir(), paths.server_dir().join("db"));
-    let snapshots = db.join("snapshots");
-    if fs::list_dir(&snapshots)?.is_empty() {
-        return Ok(mounts::remove_tree(&server)?);
+    let mut kept = snapshot_folders(paths)?;
+    if kept.is_empty() {
+        return Ok(mounts::remove_tree(&paths.server_dir())?);
     }
-    let kept = [db.clone(), db.join(".metadata"), snapshots.clone()];
-    for entry in [fs::list_dir(&server)?, fs::list_dir(&db)?].concat().iter().filter(|entry| !kept.contains(entry)) {
+    kept.push(paths.server_dir().join("db/.metadata"));
+    for entry in server_entries(paths)?.iter().filter(|entry| !kept.contains(entry)) {
         if entry.is_dir() && !entry.is_symlink() { mounts::remove_tree(entry)? } else { fs::remove_file(entry)? }
     }
     Ok(())

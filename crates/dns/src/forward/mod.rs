@@ -37,6 +37,8 @@ pub(crate) struct Forwarder {
     route: Mutex<Arc<Route>>,
     stub_domains: Mutex<BTreeMap<Name, Arc<Route>>>,
     waiting: Arc<Semaphore>,
+    /// Apart, so that a site that has lost its way out still resolves its own domains.
+    waiting_for_stubs: Arc<Semaphore>,
     overload_warnings: Throttle,
 }
 
@@ -65,8 +67,9 @@ pub(crate) struct Ticket {
 impl Forwarder {
     pub(crate) fn new(upstreams: Vec<SocketAddr>, own_addresses: Vec<SocketAddr>) -> Self {
         let route = Mutex::new(Route::for_other_names(usable(upstreams, &own_addresses)));
-        let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-        Self { own_addresses, route, stub_domains: Mutex::default(), waiting, overload_warnings: Throttle::default() }
+        let [waiting, waiting_for_stubs] = [MAX_WAITING; 2].map(|places| Arc::new(Semaphore::new(places)));
+        let (stub_domains, overload_warnings) = Default::default();
+        Self { own_addresses, route, stub_domains, waiting, waiting_for_stubs, overload_warnings }
     }
 
     pub(crate) fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
@@ -88,20 +91,23 @@ impl Forwarder {
         *routes = wanted.iter().map(route).collect();
     }
 
-    fn route_for(&self, name: &Name) -> Arc<Route> {
+    fn route_for(&self, name: &Name) -> (Arc<Route>, &Arc<Semaphore>) {
         let routes = lock(&self.stub_domains);
         let closest =
             routes.iter().filter(|(domain, _)| domain.zone_of(name)).max_by_key(|(domain, _)| domain.iter().len());
-        closest.map_or_else(|| lock(&self.route).clone(), |(_, route)| route.clone())
+        match closest {
+            Some((_, route)) => (route.clone(), &self.waiting_for_stubs),
+            None => (lock(&self.route).clone(), &self.waiting),
+        }
     }
 
     pub(crate) fn begin(&self, question: Question) -> Progress {
-        let route = self.route_for(&question.name);
+        let (route, waiting) = self.route_for(&question.name);
         let cached = lock(&route.cache).get(&question, Instant::now());
         if cached.is_some() || route.upstreams.addresses().is_empty() {
             return Progress::Done(cached);
         }
-        let Ok(place) = self.waiting.clone().try_acquire_owned() else {
+        let Ok(place) = waiting.clone().try_acquire_owned() else {
             if self.overload_warnings.allows() {
                 tracing::warn!("cluster DNS turns queries away, as {MAX_WAITING} already wait for an upstream");
             }

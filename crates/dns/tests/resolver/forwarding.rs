@@ -207,6 +207,10 @@ async fn waiting_queries_are_shared_and_bounded_while_cluster_names_resolve() {
     }
     assert_eq!(pod.ask("one-too-many.test.", A).await.response_code, ServFail);
     assert_eq!(upstream.asked("one-too-many.test."), 0);
+    let corp = Upstream::answering(2).await;
+    let stubs = [("stubDomains".into(), format!("{{corp.test: ['{}']}}", corp.address))];
+    resolver.set_additions(&coracle_dns::Additions::parse(&stubs.into()).unwrap());
+    assert_eq!(data(&pod.ask("nas.corp.test.", A).await), ["198.51.100.2"]);
 
     assert_eq!(pod.receive().await.response_code, ServFail);
     assert!((1..=5).contains(&upstream.asked(NAME)), "one exchange, sent once a second");
@@ -217,7 +221,7 @@ async fn waiting_queries_are_shared_and_bounded_while_cluster_names_resolve() {
 }
 
 #[tokio::test]
-async fn tworesolvers_that_forward_to_each_other_give_up() {
+async fn two_resolvers_that_forward_to_each_other_give_up() {
     let (first, pod) = start(&shop(), &[]).await;
     let (second, _) = start(&shop(), &[]).await;
     first.set_upstreams(second.local_addrs().to_vec());

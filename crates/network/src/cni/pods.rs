@@ -15,7 +15,7 @@ pub(crate) struct Pod {
     pub(crate) namespace: PathBuf,
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) host_ports: Vec<Mapping>,
-    /// `None` if an earlier release has made the record.
+    /// `None` if the runtime has not said, or an earlier release has made the record.
     #[serde(default)]
     pub(crate) object: Option<PodObject>,
 }

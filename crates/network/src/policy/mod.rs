@@ -161,7 +161,10 @@ impl Enforcer {
             });
             render::render(&ingress, &egress)
         } else {
-            fs::write_atomic(&self.no_policies_marker, "", fs::PRIVATE_FILE)?;
+            // A full disk must not keep the rules of deleted policies in force.
+            if let Err(error) = fs::write_atomic(&self.no_policies_marker, "", fs::PRIVATE_FILE) {
+                tracing::debug!("{}", coracle_host::error_chain(&error));
+            }
             rules::removal(TABLE)
         };
         if loaded.as_ref().is_none_or(|(last, at)| *last != script || (peers.is_some() && at.elapsed() >= RESYNC)) {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
@@ -31,8 +30,7 @@ impl Access {
     }
 
     pub(super) async fn check(&self, headers: &HeaderMap) -> Verdict {
-        let credential = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+        let Some(token) = crate::hop::bearer(headers) else {
             return Err((StatusCode::UNAUTHORIZED, "give a bearer token, such as a service account's"));
         };
         let digest = coracle_pki::sha256_hex(token.as_bytes());

@@ -11,7 +11,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use coracle_addons::metrics;
 use coracle_config::{ClusterSettings, EgressMode};
-use coracle_host::fs::{self, FileError, PathContext};
+use coracle_host::connections::listen_privately;
+use coracle_host::fs::{self, FileError};
 use coracle_host::tasks::{Tasks, Trouble};
 use coracle_protocol::watch::{Summaries, summarize};
 use coracle_tunnel::Hub;
@@ -21,7 +22,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::net::{TcpStream, UnixListener};
+use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 pub(crate) use self::kubelets::kubelets;
@@ -69,8 +70,7 @@ pub(crate) fn start(
 ) -> Result<(), FileError> {
     let socket = layout.egress_socket();
     socket.parent().map_or(Ok(()), fs::create_private_dir)?;
-    fs::remove_file(&socket)?;
-    let listener = UnixListener::bind(&socket).at("listen on", &socket)?;
+    let listener = listen_privately(&socket)?;
     let watch_pods = || summarize(tasks, kube::Api::all(client), Default::default(), PodPlace::of);
     let rules = Rules {
         cluster_ranges: [&cluster.cluster_cidrs[..], &cluster.service_cidrs].concat(),

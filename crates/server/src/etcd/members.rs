@@ -143,6 +143,9 @@ pub(super) async fn remove(etcd: &Etcd, id: u64) -> Result<(), Fault> {
 pub(super) async fn persist_removal(dialer: &Dialer, removed: &Member, all: &[Seen]) -> Result<(), Fault> {
     let rest = all.iter().filter(|seen| seen.votes() && seen.member.id != removed.id);
     let rest: Vec<_> = rest.map(|seen| &seen.member.client).collect();
+    if rest.is_empty() {
+        return Ok(());
+    }
     RawKeys(dialer.to(rest)).delete("/coracle/nothing").await
 }
 

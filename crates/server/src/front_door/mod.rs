@@ -55,7 +55,7 @@ pub(crate) struct FrontDoor {
     pub(crate) handshake_time: Duration,
     pub(crate) roll: Roll,
     pub(crate) fleet_logins: coracle_fleet::Gate,
-    /// Answers all below `/v1-k3s/` and `/k8s/clusters/`, and `/db/info`.
+    /// Answers all below `/v1-k3s/` and `/k8s/clusters/`, `/db/info` and `/db/snapshot`.
     pub(crate) own_routes: Box<dyn Fn(Visitor, Request<Incoming>) -> BoxFuture<'static, Reply> + Send + Sync>,
 }
 

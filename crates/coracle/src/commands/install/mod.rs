@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use coracle_config::{Flavor, Loader, Paths, Role};
 use coracle_host::systemd::{self, systemctl};
@@ -67,6 +68,9 @@ pub fn run(flavor: Flavor, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
 
     let service = match &earlier {
         Some(earlier) if Service::is_unspecified(&words) && earlier.systemd_dir.join(&earlier.unit).exists() => {
+            if matches.value_source("type") == Some(ValueSource::CommandLine) {
+                eprintln!("Warning: the unit stays as it is. To change its type, give its role and flags again.");
+            }
             paths.data_dir.clone_from(&earlier.data_dir);
             None
         }

@@ -1,5 +1,6 @@
 //! The process that owns a lab. When it ends, however it ends, the lab is removed.
 
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -24,6 +25,8 @@ pub fn run(lab: &str) -> anyhow::Result<ExitCode> {
     fs::remove_file(&socket)?;
     let listener = UnixListener::bind(&socket).at("listen on", &socket)?;
     crate::commands::print(LISTENING)?;
+    // Nobody reads the pipe from here on, and a warning into it would end this process.
+    rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
 
     let mut cluster = None;
     for mut stream in listener.incoming().flatten() {

@@ -103,10 +103,13 @@ fn account(loader: &Loader, paths: &Paths) -> Account {
         ),
     };
     account.report.add_problem(Severity::Failing, &cause, &remedy);
-    let obstacles =
-        [loaded.err().map(|error| error.to_string()), super::upgrade::check(paths).err().map(|e| e.to_string())];
-    for obstacle in obstacles.into_iter().flatten() {
-        account.report.add_problem(Severity::Failing, &obstacle, "correct that setting");
+    if let Err(error) = loaded {
+        account.report.add_problem(Severity::Failing, &error.to_string(), "correct that setting");
+    }
+    if let Err(error) = super::upgrade::check(paths) {
+        let text = format!("{error:#}");
+        let (cause, remedy) = text.split_once(". Remedy: ").unwrap_or((&text, "check the data folder"));
+        account.report.add_problem(Severity::Failing, cause, remedy);
     }
     account
 }
