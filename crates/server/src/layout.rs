@@ -63,6 +63,10 @@ impl Layout {
         self.run_dir.join("egress/proxy.sock")
     }
 
+    pub(crate) fn apiserver_hosts(&self) -> PathBuf {
+        self.run_dir.join("egress/hosts")
+    }
+
     pub(crate) fn marker(&self) -> PathBuf {
         self.dir.join("cluster.json")
     }

@@ -130,6 +130,7 @@ impl Server {
         let nodes = nodes::watch(tasks, client.clone());
         if routes.takes_tunnels {
             egress::start(tasks, layout, &settings.cluster, client.clone(), routes.hub.clone(), nodes.clone())?;
+            egress::hosts::keep(tasks, layout.apiserver_hosts(), &plane.apiserver(), nodes.clone());
         }
         opened.cancel();
         tracing::info!("the API is up at {}", addresses.local_url());
@@ -140,7 +141,8 @@ impl Server {
         let mut starting = Vec::new();
         for (name, program, probe) in &self.controllers {
             let args = if *program == Program::KubeScheduler { plane.scheduler() } else { plane.controller_manager() };
-            starting.push((self.spawn(name, *program, args)?, probe));
+            let spec = ChildSpec::new(name, self.site.programs.program(*program), args);
+            starting.push((self.site.supervisor.spawn(spec)?, probe));
         }
         if routes.names.has_own_name() {
             node_may_start.cancel();
@@ -188,18 +190,18 @@ impl Server {
         Ok(())
     }
 
-    fn spawn(&self, name: &'static str, program: Program, args: Vec<String>) -> Result<StartingChild, Error> {
-        Ok(self.site.supervisor.spawn(ChildSpec::new(name, self.site.programs.program(program), args))?)
-    }
-
     /// Or the balancer that takes its place.
     fn start_apiserver(&self, plane: &ControlPlane<'_>) -> Result<Option<StartingChild>, Error> {
-        let Site { settings, layout, .. } = &self.site;
+        let Site { settings, layout, programs, supervisor, .. } = &self.site;
         if settings.server.disable_apiserver {
             return availability::balance(&self.site, self.site.peer_client()?, self.api_servers()).map(|()| None);
         }
         egress::write_config(layout)?;
-        self.spawn("kube-apiserver", Program::KubeApiserver, plane.apiserver()).map(Some)
+        let mut spec = ChildSpec::new("kube-apiserver", programs.program(Program::KubeApiserver), plane.apiserver());
+        if egress::asks_by_name(&settings.cluster) {
+            spec = spec.seeing(layout.apiserver_hosts(), egress::hosts::PLACE.as_ref());
+        }
+        Ok(Some(supervisor.spawn(spec)?))
     }
 
     /// Takes part in the elections, and tells the other servers what this one serves. On SQLite there are none.

@@ -6,6 +6,7 @@
 mod history;
 mod log;
 mod records;
+mod stand_in;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::history::History;
 use self::log::LogFile;
 use self::records::Records;
+use self::stand_in::StandIn;
 use crate::STANDARD_PATH;
 use crate::backoff::Backoff;
 use crate::fs::{self, FileError, PathContext};
@@ -35,7 +37,7 @@ const STOP_GRACE: Duration = Duration::from_secs(10);
 const START_ATTEMPTS: u32 = 3;
 /// A child that lived this long is restarted without delay.
 const STABLE_AFTER: Duration = Duration::from_secs(60);
-const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// By how many percent a child's heap grows between collections. Go's 100 takes more memory, and 25 slows a busy API.
 const HEAP_GROWTH: (&str, &str) = ("GOGC", "50");
 /// All else is withheld: it may hold the token, or settings such as `KUBECONFIG` that would mislead a child.
@@ -80,18 +82,24 @@ pub struct ChildSpec {
     program: PathBuf,
     args: Vec<String>,
     env: Vec<(&'static str, String)>,
+    stand_in: Option<StandIn>,
 }
 
 impl ChildSpec {
     /// `name` appears in our log and names the child's own.
     pub fn new(name: &'static str, program: PathBuf, args: Vec<String>) -> Self {
-        Self { name, program, args, env: vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())] }
+        Self { name, program, args, env: vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())], stand_in: None }
     }
 
     /// Sets a variable, unless the operator has set it for Coracle and it is one that children inherit.
     pub fn env(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.env.push((name, value.into()));
         self
+    }
+
+    /// Has the child see the file `ours` at `place`, within seconds of each time that either is replaced.
+    pub fn seeing(self, ours: PathBuf, place: &Path) -> Self {
+        Self { stand_in: Some(StandIn { ours, place: place.to_owned() }), ..self }
     }
 }
 
@@ -241,11 +249,14 @@ impl Keeper {
 
     /// Says how the child ended, or `None` if we stopped it.
     async fn run_once(&mut self, stop: &CancellationToken) -> Result<Option<String>, FileError> {
-        let ChildSpec { name, program, args, env } = &self.spec;
+        let ChildSpec { name, program, args, env, stand_in } = &self.spec;
         let (stdout, stderr) = self.log.open_for_child()?;
         let mut command = tokio::process::Command::new(program);
         command.args(args).env_clear().envs(env.iter().cloned()).envs(self.env.iter().cloned()).current_dir("/");
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0).kill_on_drop(true);
+        if stand_in.is_some() {
+            StandIn::prepare(&mut command);
+        }
         let mut child = command.spawn().at("run", program)?;
         let process = child.id().and_then(|pid| Process::find(pid.cast_signed()));
         if let Some(process) = &process {
@@ -254,10 +265,19 @@ impl Keeper {
         self.history.send_modify(|history| history.pid = child.id());
         tracing::debug!("started {name}");
 
+        let mut has_warned = false;
         let (status, _restart) = loop {
+            if let Some((stand_in, pid)) = stand_in.as_ref().zip(child.id())
+                && let Err(error) = stand_in.show(pid)
+                // The child may have ended, or our file may be yet to come.
+                && error.kind() != std::io::ErrorKind::NotFound
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::warn!("{name} goes on with the host's file: {}", crate::error_chain(&error));
+            }
             tokio::select! {
                 status = child.wait() => break (Some(status.at("wait for", program)?), None),
-                () = tokio::time::sleep(LOG_CHECK_INTERVAL) => self.log.rotate_if_full().await,
+                () = tokio::time::sleep(UPKEEP_INTERVAL) => self.log.rotate_if_full().await,
                 Some(restart) = self.restarts.recv() => break (None, Some(restart)),
                 () = stop.cancelled() => break (None, None),
             }

@@ -1,5 +1,6 @@
 //! The apiserver's way to kubelets and pods: an HTTP CONNECT proxy on a private socket, in front of the tunnels.
 
+pub(crate) mod hosts;
 mod kubelets;
 mod route;
 
@@ -134,6 +135,9 @@ impl Egress {
             return connect(metrics::ADDRESS).await.map(Either::Right);
         }
         let _ = tokio::time::timeout(DIRECT_TIMEOUT, self.nodes.clone().wait_for(Option::is_some)).await;
+        let address = self.nodes.borrow().as_ref().and_then(|nodes| route::address_of(host, port, &self.rules, nodes));
+        let address = address.map(|ip| ip.to_string());
+        let host = address.as_deref().unwrap_or(host);
         let way = {
             let (nodes, pods) = (self.nodes.borrow(), self.pods.as_ref().map(|pods| pods.borrow()));
             let pods = pods.as_ref().and_then(|pods| pods.as_ref());

@@ -45,6 +45,18 @@ pub(super) struct Rules {
     pub(super) by_name: bool,
 }
 
+/// For a port other than the kubelet's, as in `/api/v1/nodes/NAME:9100/proxy`, a node's name stands for its address.
+pub(super) fn address_of(
+    host: &str,
+    port: u16,
+    rules: &Rules,
+    nodes: &BTreeMap<String, NodeSummary>,
+) -> Option<IpAddr> {
+    let is_name = rules.by_name && host.parse::<IpAddr>().is_err();
+    let node = nodes.get(host).filter(|node| is_name && node.kubelet_port != Some(port))?;
+    node.internal_ips.first().copied().filter(|ip| !ip.to_canonical().is_loopback() && !ip.is_unspecified())
+}
+
 pub(super) fn choose(
     host: &str,
     port: u16,

@@ -35,6 +35,7 @@ fn agents_join_with_one_command_and_only_as_themselves() {
         an_agent_is_cut_off_and_boots_again,
         only_nodes_can_send_into_the_overlay,
         the_api_reaches_a_kubelet_that_takes_no_connections,
+        the_api_proxies_to_nodes_whose_names_do_not_resolve,
         host_ports_come_and_go_with_their_pods,
         the_balancer_has_learned_its_servers_and_has_metrics,
         wrong_tokens_are_named_and_slowed_down,

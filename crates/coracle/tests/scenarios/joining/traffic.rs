@@ -49,6 +49,21 @@ pub fn the_api_reaches_a_kubelet_that_takes_no_connections(Cluster { server, age
     server.sh(&format!("kill -s TERM -- -{} {}", stalled.pid(), forward.pid()));
 }
 
+pub fn the_api_proxies_to_nodes_whose_names_do_not_resolve(Cluster { server, .. }: &Cluster) {
+    let ask = |node: &str| format!("kubectl get --request-timeout 2s --raw /api/v1/nodes/{node}/proxy/healthz");
+    server.until(&ask("agent"), "ok");
+    server.until(&ask("agent:10256"), "lastUpdated");
+    // An editor replaces the file, which ends a mount on it.
+    let hosts = server.sh("sed -i '$a 127.0.1.1 server' /etc/hosts; cat /etc/hosts");
+    server.until(
+        &format!("grep -x '10.200.0.1 server' /proc/{}/root/etc/hosts", server.child("kube-apiserver").unwrap()),
+        "",
+    );
+    server.until(&ask("server"), "ok");
+    assert_eq!(server.sh("cat /etc/hosts"), hosts);
+    server.sh("sed -i '$d' /etc/hosts");
+}
+
 pub fn host_ports_come_and_go_with_their_pods(Cluster { server, agent, spare, .. }: &Cluster) {
     // It sends from one port throughout, so its flow is tracked before any pod is there.
     let socket = spare.host.in_network(|| std::net::UdpSocket::bind("10.200.0.3:0").unwrap()).unwrap();
