@@ -14,6 +14,7 @@ mod link;
 mod membership;
 mod node;
 mod notices;
+mod plugins;
 mod registration;
 pub mod reset;
 mod resolv_conf;

@@ -55,7 +55,7 @@ impl Node {
     ) -> Result<Self, Error> {
         let layout = Layout::new(&settings.paths);
         let is_ours = settings.cluster.flannel_backend != PodBackend::None;
-        let cni = crate::runtime::plugin_dirs(&settings, &layout);
+        let cni = crate::plugins::plugin_dirs(&settings, &layout);
         for ip in settings.node.ips.iter().filter(|ip| !uplink.node_ips.contains(ip)) {
             tracing::warn!("node-ip {ip} is not used, because the cluster has no pod range of its IP family");
         }

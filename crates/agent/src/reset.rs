@@ -29,7 +29,7 @@ pub async fn stop_pods(paths: &Paths, spare_nft: Option<&Path>) -> Result<(), Er
         return Err(Error::OtherKubelet(footprint.kubelet_dir));
     }
     coracle_runtime::end_foreign_pods(paths, footprint.owns_kubelet_dir.then_some(&footprint.kubelet_dir)).await;
-    crate::runtime::take_back_plugins(&layout)?;
+    crate::plugins::take_back_plugins(&layout)?;
     // The run folder is empty after a reboot, and then nothing of ours is in the kernel.
     if !layout.run_dir.join("containerd").exists() {
         return Ok(());

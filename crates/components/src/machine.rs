@@ -13,9 +13,6 @@ pub(crate) const RELEASE_MIRROR: &str = "CORACLE_RELEASE_MIRROR";
 
 const RELEASE_PAGES: &str = "https://github.com";
 
-/// Searched after `PATH`, which lacks the `sbin` folders for most users.
-const STANDARD_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-
 #[derive(Clone)]
 pub(crate) struct Machine {
     pub(crate) architecture: &'static str,
@@ -42,7 +39,7 @@ impl Machine {
         Self {
             architecture: env::consts::ARCH,
             os_release: vec!["/etc/os-release".into(), "/usr/lib/os-release".into()],
-            path: path.chain(STANDARD_PATH.map(PathBuf::from)).collect(),
+            path: path.chain(std::env::split_paths(coracle_host::STANDARD_PATH)).collect(),
             bundle: Bundle::own().cloned(),
             conda_mirror: mirror(CONDA_MIRROR),
             debian_mirror: mirror(DEBIAN_MIRROR),

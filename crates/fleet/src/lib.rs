@@ -37,7 +37,7 @@ pub fn is_subject_name(name: &str) -> bool {
 
 /// Whether a cluster, a user or a token may have this name.
 pub fn is_object_name(name: &str) -> bool {
-    coracle_config::is_node_name(name) && !name.contains(|c: char| c.is_ascii_uppercase())
+    coracle_config::is_node_name(name)
 }
 
 #[cfg(test)]

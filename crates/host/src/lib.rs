@@ -20,7 +20,7 @@ pub mod tasks;
 use std::path::PathBuf;
 
 /// Searched after `PATH`, which under sudo or cron may lack the administrator's folders.
-const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Where the host has a program, if it has it.
 pub fn find_program(name: &str) -> Option<PathBuf> {

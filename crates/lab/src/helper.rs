@@ -12,11 +12,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use coracle_host::error_chain;
 use coracle_host::fs::PathContext;
+use coracle_host::{STANDARD_PATH, error_chain};
 
 use crate::error::{Context, Error, Result};
-use crate::sys::{PATIENCE, STANDARD_PATH};
+use crate::sys::PATIENCE;
 use crate::{enter, guardian, init};
 
 const MARKER: &str = "--as-lab-helper";

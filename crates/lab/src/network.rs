@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use crate::error::{Context, Error, Result};
 use crate::spec::HostSpec;
-use crate::sys::{self, ProcessHandle, STANDARD_PATH};
+use crate::sys::{self, ProcessHandle};
 
 /// The number of the gateway, which is the bridge itself.
 pub const GATEWAY: u8 = 254;
@@ -114,7 +114,7 @@ fn set(sysctl: &str, value: &str) -> Result<()> {
 
 /// Runs commands of `ip` in the calling thread's network namespace, and returns their output.
 fn ip(commands: &[String]) -> Result<String> {
-    let mut search_path = std::ffi::OsString::from(STANDARD_PATH);
+    let mut search_path = std::ffi::OsString::from(coracle_host::STANDARD_PATH);
     search_path.extend(std::env::var_os("PATH").into_iter().flat_map(|path| [":".into(), path]));
     let mut command = Command::new("ip");
     command.args(["-batch", "-"]).env_clear().env("PATH", search_path);

@@ -16,9 +16,6 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Error, Result};
 
-/// The `PATH` on a host.
-pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// How long to wait for what normally takes milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

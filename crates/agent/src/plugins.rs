@@ -1,0 +1,77 @@
+//! The network plugins that the node's container runtime runs, and where it finds them.
+
+use std::time::Duration;
+
+use coracle_config::{Engine, PodBackend, Settings};
+use coracle_host::fs::{self, FileError};
+use coracle_host::tasks::repeat;
+use coracle_network::cni;
+
+use crate::layout::Layout;
+use crate::{Error, Node};
+
+const CNI_CACHE_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Node {
+    pub(crate) fn prepare_plugins(&self) -> Result<(), Error> {
+        // Someone else's plugins bring their own programs, so ours stay in our own folder.
+        let (own, used) = (self.layout.cni(), &self.network.cni);
+        fs::create_dir(&used.config_dir, fs::PUBLIC_DIR)?;
+        for name in cni::UPSTREAM_PLUGINS {
+            own.link_plugin(name, &self.programs.cni_plugin(name))?;
+        }
+        // A copy, since the program may be moved or replaced while it runs.
+        coracle_components::copy_own_program(&own.bin_dir.join(cni::PLUGIN_NAME), fs::PUBLIC_DIR)?;
+        if used.bin_dir != own.bin_dir && self.settings.cluster.flannel_backend != PodBackend::None {
+            lend_plugins(&own, used)?;
+        }
+
+        let mut sweeper = cni::CacheSweeper::default();
+        // Twice, since a file goes at its second sweep, and before the kubelet starts nothing is being written.
+        sweeper.sweep().and_then(|()| sweeper.sweep())?;
+        self.tasks.spawn_loop("the CNI cache's sweeper", async move {
+            repeat("sweep the CNI cache", CNI_CACHE_INTERVAL, || std::future::ready(sweeper.sweep())).await;
+        });
+        Ok(())
+    }
+}
+
+/// Where the runtime looks for plugins. One that the host runs, like a plugin of the operator's, knows only the usual place.
+pub(crate) fn plugin_dirs(settings: &Settings, layout: &Layout) -> cni::Dirs {
+    let is_shared =
+        settings.cluster.flannel_backend == PodBackend::None || matches!(settings.node.runtime.engine, Engine::Host(_));
+    if is_shared { cni::Dirs::standard(layout.run_dir.clone()) } else { layout.cni() }
+}
+
+fn plugin_names() -> impl Iterator<Item = &'static str> {
+    cni::UPSTREAM_PLUGINS.into_iter().chain([cni::PLUGIN_NAME])
+}
+
+/// Links our plugins into the host's folder, where it has none of that name.
+fn lend_plugins(own: &cni::Dirs, shared: &cni::Dirs) -> Result<(), FileError> {
+    for name in plugin_names().filter(|name| !shared.bin_dir.join(name).exists()) {
+        shared.link_plugin(name, &own.bin_dir.join(name))?;
+    }
+    let is_config =
+        |file: &&std::path::PathBuf| file.extension().is_some_and(|e| e == "conf" || e == "conflist" || e == "json");
+    let files = fs::list_dir(&shared.config_dir)?;
+    if let Some(first) = files.iter().find(is_config).filter(|first| **first < shared.config_dir.join(cni::CONFIG_FILE))
+    {
+        tracing::warn!(
+            "the host's runtime will use {} in place of our pod network. Remedy: remove it",
+            first.display()
+        );
+    }
+    Ok(())
+}
+
+/// Undoes [`lend_plugins`]. The folders stay, since containerd exits if the one that it watches goes.
+pub(crate) fn take_back_plugins(layout: &Layout) -> Result<(), FileError> {
+    let (own, shared) = (layout.cni(), cni::Dirs::standard(layout.run_dir.clone()));
+    let is_lent =
+        |name: &&str| std::fs::read_link(shared.bin_dir.join(name)).is_ok_and(|to| to == own.bin_dir.join(name));
+    if is_lent(&cni::PLUGIN_NAME) {
+        fs::remove_file(&shared.config_dir.join(cni::CONFIG_FILE))?;
+    }
+    plugin_names().filter(is_lent).try_for_each(|name| fs::remove_file(&shared.bin_dir.join(name)))
+}

@@ -1,0 +1,98 @@
+//! The long-running parts of the process: started in dependency order, stopped in reverse.
+
+mod retry;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+pub use self::retry::{Changes, Trouble, reconcile, repeat, wait_for};
+use crate::status::Witness;
+
+/// How long a task may take to stop before it is dropped. It exceeds the time that a child process is given.
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+/// Owns tasks in the order of their start. Clones share the list.
+#[derive(Clone, Debug, Default)]
+pub struct Tasks(Arc<Mutex<Vec<Task>>>);
+
+#[derive(Debug)]
+struct Task {
+    name: &'static str,
+    stop: CancellationToken,
+    handle: JoinHandle<()>,
+}
+
+impl Tasks {
+    /// Starts a task that winds itself up once its token is cancelled. It may rely on all tasks started before it.
+    pub fn spawn<F>(&self, name: &'static str, task: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let stop = CancellationToken::new();
+        let handle = tokio::spawn(task(stop.clone()));
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(Task { name, stop, handle });
+    }
+
+    /// Starts a task that has nothing to wind up, and is simply dropped when its turn comes.
+    pub fn spawn_loop(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(name, |stop| async move {
+            stop.run_until_cancelled(task).await;
+        });
+    }
+
+    /// Keeps a part in the status until its turn to stop comes.
+    pub fn keep(&self, witness: Witness) {
+        self.spawn("a witness", |stop| async move {
+            stop.cancelled().await;
+            drop(witness);
+        });
+    }
+
+    /// A list of its own, which can be stopped early. Otherwise it stops in its turn, as one task of this list.
+    pub fn nested(&self, name: &'static str) -> Self {
+        let nested = Self::default();
+        let stopping = nested.clone();
+        self.spawn(name, |stop| async move {
+            stop.cancelled().await;
+            stopping.stop().await;
+        });
+        nested
+    }
+
+    /// Stops the tasks one by one, the newest first.
+    pub async fn stop(self) {
+        let tasks = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        for Task { name, stop, mut handle } in tasks.into_iter().rev() {
+            tracing::debug!("stopping {name}");
+            stop.cancel();
+            if tokio::time::timeout(STOP_DEADLINE, &mut handle).await.is_err() {
+                tracing::warn!("{name} did not stop within {} s", STOP_DEADLINE.as_secs());
+                handle.abort();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn tasks_stop_in_reverse_order_each_after_the_last_has_finished() {
+        let (tasks, events) = (Tasks::default(), Arc::new(Mutex::new(Vec::new())));
+        for name in ["store", "apiserver", "kubelet"] {
+            let events = events.clone();
+            tasks.spawn(name, |stop| async move {
+                stop.cancelled().await;
+                events.lock().unwrap().push(name);
+                tokio::task::yield_now().await;
+                events.lock().unwrap().push(name);
+            });
+        }
+        tasks.stop().await;
+        assert_eq!(*events.lock().unwrap(), ["kubelet", "kubelet", "apiserver", "apiserver", "store", "store"]);
+    }
+}
