@@ -52,7 +52,7 @@ pub fn the_api_reaches_a_kubelet_that_takes_no_connections(Cluster { server, age
 pub fn the_api_proxies_to_nodes_whose_names_do_not_resolve(Cluster { server, .. }: &Cluster) {
     let ask = |node: &str| format!("kubectl get --request-timeout 2s --raw /api/v1/nodes/{node}/proxy/healthz");
     server.until(&ask("agent"), "ok");
-    server.until(&ask("agent:10256"), "lastUpdated");
+    server.until("kubectl get --request-timeout 2s --raw /api/v1/nodes/https:server:6443/proxy/cacerts", "CERTIFICATE");
     // An editor replaces the file, which ends a mount on it.
     let hosts = server.sh("sed -i '$a 127.0.1.1 server' /etc/hosts; cat /etc/hosts");
     server.until(
