@@ -1,7 +1,9 @@
 //! How an instance becomes a node: a token for one name, and the user data that carries it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use coracle_host::tasks::{Changes, Tasks};
 use coracle_protocol::api::{Failure, delete};
 use coracle_protocol::bootstrap::BootstrapToken;
 use coracle_protocol::routes::{EXECUTABLE, PREFIX};
@@ -13,6 +15,8 @@ use kube::{Api, ResourceExt};
 
 use crate::Context;
 use crate::provider::Provider;
+use crate::resources::Machine;
+use crate::rounds::{self, RESYNC};
 
 /// A Node with this label is left uninitialised until its Machine has given it its provider ID and taints.
 pub const NODE_LABEL: &str = "coracle.dev/machine";
@@ -49,6 +53,15 @@ impl Grant {
     }
 }
 
+/// A Machine whose finalizer is removed by hand has no last pass that would revoke its token.
+pub(crate) fn start_sweeping<P: Provider>(term: &Tasks, context: Arc<Context<P>>, changes: Changes) {
+    let changes = changes.subscribe();
+    term.spawn_loop("the Machines' tokens", async move {
+        let round = || async { Ok(context.revoke_stray_tokens().await.map(|()| RESYNC)?) };
+        rounds::run("revoke the tokens of Machines that are gone", changes, round).await;
+    });
+}
+
 impl<P: Provider> Context<P> {
     /// It has the same token each time, since an earlier launch may have happened.
     pub(crate) async fn user_data(&self, grant: &Grant) -> Result<Vec<u8>, Failure> {
@@ -74,6 +87,21 @@ impl<P: Provider> Context<P> {
     pub(crate) async fn revoke_token(&self, grant: &Grant) -> kube::Result<()> {
         for secret in self.tokens_of(grant).await? {
             delete(&self.tokens(), &secret.name_any()).await?;
+        }
+        Ok(())
+    }
+
+    /// Tokens are read first: each is younger than its Machine, so a new Machine's is never taken for a stray.
+    async fn revoke_stray_tokens(&self) -> kube::Result<()> {
+        let tokens = self.tokens().list(&ListParams::default().labels(UID_LABEL)).await?.items;
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let machines: BTreeSet<_> = self.list::<Machine>().await?.iter().filter_map(ResourceExt::uid).collect();
+        for secret in tokens {
+            if Grant::of(&secret).is_some_and(|grant| !machines.contains(&grant.machine_uid)) {
+                delete(&self.tokens(), &secret.name_any()).await?;
+            }
         }
         Ok(())
     }

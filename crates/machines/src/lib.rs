@@ -97,6 +97,7 @@ impl MachineApi {
         sets::start(term, context.clone(), &changes, watches.nodes.clone());
         health::start(term, context.clone(), &changes, watches.nodes.clone());
         orphans::start(term, context.clone(), Changes::default().of(term, &sets).of(term, &watches.secrets));
+        bootstrap::start_sweeping(term, context.clone(), Changes::default().of(term, &machines));
         machine::start(term, context.clone(), machines, watches);
     }
 }

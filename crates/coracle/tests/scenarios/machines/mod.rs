@@ -79,6 +79,7 @@ fn a_machine_set_grows_heals_and_shrinks_to_nothing() {
         a_set_says_that_its_machines_are_refused,
         mending_a_set_replaces_its_stuck_and_failed_machines,
         a_machines_token_is_for_its_name_alone,
+        a_token_ends_with_a_machine_that_had_no_last_pass,
         an_instance_without_a_machine_is_ended_only_on_request,
         a_node_outlives_a_reboot_and_its_servers_restart,
         a_dead_machine_is_replaced_within_max_unhealthy,

@@ -104,6 +104,21 @@ pub(super) fn a_machines_token_is_for_its_name_alone(cloud: &Cloud) {
     assert_holds(&cloud.server.sh(NODES), &["server:Ready"]);
 }
 
+pub(super) fn a_token_ends_with_a_machine_that_had_no_last_pass(cloud: &Cloud) {
+    let tokens = "kubectl get secrets -n kube-system -l coracle.dev/machine-uid";
+    cloud.try_apply(&lone_machine("kept", PHANTOM).to_string()).unwrap();
+    cloud.until("get machine kept", "Provisioned");
+    let kept = cloud.server.sh(&format!("{tokens} -o name"));
+    assert_holds(&kept, &["bootstrap-token-"]);
+
+    // Removing a finalizer races with the controller, so what that can leave is put there directly.
+    let metadata = json!({"name": "stray", "namespace": "kube-system", "labels": {"coracle.dev/machine-uid": "gone"}});
+    cloud.try_apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}).to_string()).unwrap();
+    cloud.kubectl("label machine kept changed=yes");
+    cloud.server.until(&format!("echo \"<$({tokens} -o name)>\""), &format!("<{kept}>"));
+    cloud.kubectl("delete machine kept");
+}
+
 pub(super) fn an_instance_without_a_machine_is_ended_only_on_request(cloud: &Cloud) {
     let owned = cloud.ec2.living();
     // In a region that nothing else names.
