@@ -7,7 +7,7 @@ mod upkeep;
 pub(crate) mod wishes;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ use coracle_tunnel::Hub;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
-use crate::Gate;
 use crate::downstream::{Agent, Verifier};
 use crate::resources::{AuthEndpoint, Cluster};
+use crate::{Gate, LOCAL};
 
 /// Begins the path of a user's request. The cluster's name follows.
 pub const PROXY_PREFIX: &str = "/k8s/clusters/";
@@ -48,6 +48,8 @@ pub struct Manager {
     hub: Hub,
     local: Arc<Agent>,
     gate: Gate,
+    /// By cluster, the CAs that its agent has last taken from this server.
+    told_cas: watch::Sender<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,6 +59,7 @@ pub(crate) struct ClusterSummary {
     /// The name of its tunnel. It differs for each registration, so that an ended one gets nothing more.
     tunnel: String,
     endpoint: AuthEndpoint,
+    has_joined: bool,
     is_deleting: bool,
 }
 
@@ -68,6 +71,7 @@ impl ClusterSummary {
             generation: cluster.metadata.generation,
             tunnel: format!("{}.{registration:.8}", cluster.name_any()),
             endpoint: cluster.fields.spec.local_cluster_auth_endpoint.clone(),
+            has_joined: !cluster.fields.status.downstream_id.is_empty(),
             is_deleting: cluster.is_deleting(),
         }
     }
@@ -82,6 +86,7 @@ impl Manager {
             hub: Hub::of("cluster"),
             local: Agent::new(client.clone(), Verifier::FrontDoor, move || cas.borrow().clone()),
             gate: Gate::new(client),
+            told_cas: watch::Sender::default(),
             site,
         })
     }
@@ -95,6 +100,25 @@ impl Manager {
         });
         upkeep::start(term, self.clone());
         wishes::start(term, self.clone());
+    }
+
+    /// Whether every cluster that has joined is known to trust `ca`, in PEM. Only the leader learns that.
+    pub fn is_trusted_under(&self, ca: &str) -> bool {
+        let (clusters, told) = (self.clusters.borrow(), self.told_cas.borrow());
+        clusters.as_ref().is_some_and(|clusters| {
+            let mut joined = clusters.iter().filter(|(name, cluster)| cluster.has_joined && *name != LOCAL);
+            joined.all(|(name, _)| told.get(name).is_some_and(|cas| cas.contains(ca)))
+        })
+    }
+
+    fn note_told(&self, cluster: &str, cas: &str) {
+        if self.told_cas.borrow().get(cluster).is_none_or(|known| known != cas) {
+            let names = BTreeSet::from_iter(self.clusters.borrow().iter().flatten().map(|(name, _)| name.clone()));
+            self.told_cas.send_modify(|told| {
+                told.retain(|name, _| names.contains(name));
+                told.insert(cluster.to_owned(), cas.to_owned());
+            });
+        }
     }
 
     fn api<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {

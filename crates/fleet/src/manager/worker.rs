@@ -47,6 +47,7 @@ impl Manager {
             held = matches!(outcome, Ok(Some(_))).then(|| (order.revision, task.clone()));
             let progress = match outcome {
                 Ok(Some(report)) => {
+                    self.note_told(&name, &task.1.settings.manager.cas);
                     facts = report.facts.or(facts);
                     Ok(report.progress)
                 }

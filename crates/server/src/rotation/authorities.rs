@@ -95,7 +95,9 @@ impl Rotations {
                 self.vault.amend(&held, |secrets| secrets.tls = held.keyring.advanced()).await?
             }
             (Some(CaRotation::Finished(at)), _)
-                if held.keyring.is_cross_signed() && self.pods_before(at).await?.is_empty() =>
+                if held.keyring.is_cross_signed()
+                    && self.fleet_has_followed(&held)
+                    && self.pods_before(at).await?.is_empty() =>
             {
                 self.vault.amend(&held, |secrets| secrets.tls = held.keyring.advanced()).await?;
                 tracing::info!(
@@ -127,6 +129,11 @@ impl Rotations {
             .into_iter()
             .filter(|name| self.check_ins.of(name).is_none_or(|marks| marks.trust != mark))
             .collect()
+    }
+
+    /// A rotation takes seconds, so a managed cluster can miss all of it, and only the chain lets it in again.
+    fn fleet_has_followed(&self, held: &Held) -> bool {
+        self.fleet.as_ref().is_none_or(|fleet| fleet.is_trusted_under(&held.keyring.trusted(Authority::Server)))
     }
 
     async fn pods_before(&self, moment: i64) -> Result<Vec<String>, Failure> {

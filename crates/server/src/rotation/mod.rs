@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_config::Cipher;
+use coracle_fleet::manager::Manager;
 use coracle_host::tasks::{Tasks, Trouble};
 use coracle_protocol::api::Failure;
 
@@ -52,6 +53,7 @@ pub(crate) struct Rotations {
     pub(crate) directory: Directory,
     pub(crate) check_ins: CheckIns,
     pub(crate) roll: Roll,
+    pub(crate) fleet: Option<Arc<Manager>>,
     pub(crate) client: kube::Client,
 }
 

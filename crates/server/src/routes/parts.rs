@@ -48,6 +48,12 @@ impl Routes {
         let (directory, check_ins, names) =
             wait_for("the cluster's records", || async { Error::passing(open().await) }).await?;
         let (has_api, hub) = (!settings.server.disable_apiserver, Hub::default());
+        let api_servers = match kind {
+            Kind::Sqlite => watch::channel([addresses.advertised].into()).1,
+            _ => directory.follow(tasks, Directory::api_servers),
+        };
+        let is_manager = has_api && settings.cluster.manages_fleet();
+        let fleet = is_manager.then(|| fleet(site, vault.clone(), client, api_servers.clone())).transpose()?;
         let rotations = Rotations {
             own_name: settings.node.name.clone(),
             is_lone: *kind == Kind::Sqlite,
@@ -56,6 +62,7 @@ impl Routes {
             directory: directory.clone(),
             check_ins: check_ins.clone(),
             roll: names.roll.clone(),
+            fleet: fleet.clone(),
             client: client.clone(),
         };
         let cleaner = Cleaner {
@@ -66,13 +73,8 @@ impl Routes {
             client: client.clone(),
             open_since: Default::default(),
         };
-        let api_servers = match kind {
-            Kind::Sqlite => watch::channel([addresses.advertised].into()).1,
-            _ => directory.follow(tasks, Directory::api_servers),
-        };
-        let is_manager = has_api && settings.cluster.manages_fleet();
         Ok(Self {
-            fleet: is_manager.then(|| fleet(site, vault.clone(), client, api_servers.clone())).transpose()?,
+            fleet,
             cluster: settings.cluster.clone(),
             snapshots: snapshots(site, datastore, vault.clone(), client),
             vault,

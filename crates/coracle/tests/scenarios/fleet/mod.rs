@@ -99,7 +99,7 @@ fn a_fleets_logins_outlive_its_manager() {
         changes_wait_for_a_cluster_that_is_away,
         the_endpoint_is_turned_off_and_on_across_a_restart_of_the_manager,
         without_the_flag_the_managers_own_logins_end,
-        the_cluster_follows_a_new_ca_of_the_manager,
+        clusters_follow_a_new_ca_of_the_manager_even_if_away,
         any_server_of_the_manager_passes_requests_on_and_takes_the_tunnel,
         a_renewal_ends_the_old_registration,
         a_deleted_cluster_is_left_clean,

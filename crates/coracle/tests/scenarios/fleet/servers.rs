@@ -3,6 +3,8 @@
 use super::{Fleet, kubectl};
 use crate::rig::server_join_command;
 
+const CHAIN_DROPPED: &str = "the chain to the old server CA is no longer served";
+
 pub(super) fn without_the_flag_the_managers_own_logins_end(fleet @ Fleet { manager, .. }: &Fleet) {
     fleet.until_admitted("ada-local --context local-fqdn", "ada");
     manager.stop();
@@ -13,11 +15,17 @@ pub(super) fn without_the_flag_the_managers_own_logins_end(fleet @ Fleet { manag
     fleet.until_admitted("ada-local --context local-fqdn", "ada");
 }
 
-pub(super) fn the_cluster_follows_a_new_ca_of_the_manager(fleet @ Fleet { manager, .. }: &Fleet) {
+pub(super) fn clusters_follow_a_new_ca_of_the_manager_even_if_away(fleet @ Fleet { manager, stock, .. }: &Fleet) {
     fleet.until_admitted("ada", "ada");
+    stock.sh("ip route add blackhole 10.200.0.1/32");
     manager.sh("coracle certificate rotate-ca");
     manager.stop();
     manager.start("coracle server --enable fleet --disable-agent --cluster-init");
+    fleet.until_state("stock", "false Disconnected Off");
+    assert!(!manager.whole_log().contains(CHAIN_DROPPED));
+
+    stock.sh("ip route del blackhole 10.200.0.1/32");
+    fleet.until_state("stock", "false Connected Off");
     fleet.issue("ada-later", "--user ada --cluster edge");
     fleet.until_admitted("ada-later", "ada");
 }
@@ -38,4 +46,5 @@ pub(super) fn any_server_of_the_manager_passes_requests_on_and_takes_the_tunnel(
     fleet.until_admitted(&format!("ada --context edge-till --token {token}"), "ada");
     fleet.until_admitted("ada-later", "ada");
     edge.sh("ip route del blackhole 10.200.0.1/32");
+    manager.wait_for_log(CHAIN_DROPPED);
 }

@@ -226,7 +226,7 @@ impl Machine {
         self.whole_log().split_off(self.log_start.get())
     }
 
-    fn whole_log(&self) -> String {
+    pub fn whole_log(&self) -> String {
         std::fs::read_to_string(self.host.disk_path(LOG)).unwrap_or_default()
     }
 

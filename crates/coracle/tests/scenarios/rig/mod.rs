@@ -121,7 +121,9 @@ impl Drop for Site {
     fn drop(&mut self) {
         for host in self.hosts.get_mut().iter().filter(|_| std::thread::panicking()) {
             let children = coracle_host::fs::list_dir(&host.disk_path("/var/lib/coracle/logs")).unwrap_or_default();
-            let logs = children.into_iter().map(|log| (log, 3)).chain([(host.disk_path("/var/log/coracle.log"), 20)]);
+            let own = ["coracle", "agent"].map(|name| host.disk_path(format!("/var/log/{name}.log")));
+            let own = own.into_iter().filter(|log| log.exists()).map(|log| (log, 20));
+            let logs = children.into_iter().map(|log| (log, 3)).chain(own);
             for (log, count) in logs {
                 let text = std::fs::read_to_string(&log).unwrap_or_default();
                 println!("--- {}: {}", host.name(), log.file_name().unwrap_or_default().display());
