@@ -81,7 +81,7 @@ fuzz:
 # For a host with cgroup v1. The emulated machine is some twenty times slower.
 test-cgroup2: build build-scenarios test-tools
 	$(OF_RELEASE) CORACLE_TEST_PATIENCE=900 scripts/on-cgroup2.sh \
-		$$($(TEST) --test scenarios --no-run 2>&1 | sed -n 's/.*Executable .*(\(.*\))/\1/p') --ignored --nocapture cgroup_v2
+		$$($(TEST) --test scenarios --no-run 2>&1 | sed -n 's/.*Executable .*(\(.*\))/\1/p') --nocapture single_node::cgroups::
 
 lint: test-tools lint-text clippy
 

@@ -1,6 +1,7 @@
 //! One server with no settings, from its first start to its removal.
 
 mod access;
+mod cgroups;
 mod network;
 mod outages;
 mod removal;
@@ -51,29 +52,6 @@ fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
         a_reset_can_keep_the_data,
     );
     a_reset_leaves_no_trace_and_spares_mounted_volumes(&server, &untouched);
-}
-
-#[test]
-#[ignore = "needs cgroup v2, which `make test-cgroup2` emulates"]
-fn a_cluster_runs_on_cgroup_v2() {
-    let site = Site::new();
-    let server = site.machine(HostSpec::new("edge", 1));
-    assert_eq!(server.sh("stat -f -c %T /sys/fs/cgroup"), "cgroup2fs");
-    let untouched = traces(&server);
-    workloads::place_image(&server);
-    server.start("coracle server");
-    let limited = "name: web\n        resources: {limits: {memory: 64Mi, cpu: 500m}}\n        image:";
-    server.apply(&workloads::web("web", "").replace("name: web\n        image:", limited));
-    let inside =
-        "kubectl exec deployment/web -- sh -ec 'cd /sys/fs/cgroup; cat memory.max cpu.max; wget -qO - http://web'";
-    server.until(inside, "67108864\n50000 100000\nweb");
-    server.until("kubectl top pods", "web-");
-
-    server.power_cycle();
-    server.start_again();
-    server.until(inside, "67108864\n50000 100000\nweb");
-    server.sh("coracle reset --yes");
-    assert_eq!(traces(&server), untouched);
 }
 
 fn a_workload_runs_with_no_image_pulled(server: &Machine) {

@@ -1,0 +1,32 @@
+//! A node on the kind of cgroups that this machine has. `make test-cgroup2` runs it in an emulated machine with v2.
+
+use coracle_lab::HostSpec;
+
+use super::removal::traces;
+use crate::rig::{Site, workloads};
+
+#[test]
+fn limits_and_metrics_work_on_the_hosts_cgroups() {
+    let site = Site::new();
+    let server = site.machine(HostSpec::new("edge", 1));
+    let (files, limits) = match server.sh("stat -f -c %T /sys/fs/cgroup").as_str() {
+        "cgroup2fs" => ("memory.max cpu.max", "67108864\n50000 100000"),
+        _ => ("memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us", "67108864\n50000\n100000"),
+    };
+    let untouched = traces(&server);
+    workloads::place_image(&server);
+    server.start("coracle server");
+    let limited = "name: web\n        resources: {limits: {memory: 64Mi, cpu: 500m}}\n        image:";
+    server.apply(&workloads::web("web", "").replace("name: web\n        image:", limited));
+    let inside =
+        format!("kubectl exec deployment/web -- sh -ec 'cd /sys/fs/cgroup; cat {files}; wget -qO - http://web'");
+    let wait_for_limits = || drop(server.until(&inside, &format!("{limits}\nweb")));
+    wait_for_limits();
+    server.until("kubectl top pods", "web-");
+
+    server.power_cycle();
+    server.start_again();
+    wait_for_limits();
+    server.sh("coracle reset --yes");
+    assert_eq!(traces(&server), untouched);
+}
