@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::fs::{self, FileError};
 use crate::mounts::{self, Mount};
 
-const ROOT: &str = "/sys/fs/cgroup";
+pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 
 /// What the kubelet and the container runtime need to know about control groups.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ impl Cgroups {
     /// Looks at this host.
     pub fn detect() -> Result<Self, FileError> {
         let controllers = fs::read_optional(&Path::new(ROOT).join("cgroup.controllers"))?.unwrap_or_default();
-        let systemd = Path::new("/run/systemd/system").is_dir();
+        let systemd = crate::systemd::is_running();
         Ok(Self::from_mounts(&mounts::table()?, &String::from_utf8_lossy(&controllers), systemd))
     }
 

@@ -11,7 +11,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::fs::{FileError, PathContext};
 
-const CGROUPS: &str = "/sys/fs/cgroup";
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// Whether orphans become this process's children.
@@ -49,7 +48,7 @@ pub async fn run_as_init(args: &[OsString]) -> Result<u8, FileError> {
 
 /// On cgroup v2, a group that holds processes cannot hand controllers down to the pods' groups.
 fn leave_top_cgroup() -> Result<(), FileError> {
-    let top = Path::new(CGROUPS);
+    let top = Path::new(crate::cgroups::ROOT);
     let is_in_top = std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|groups| groups.trim() == "0::/");
     // The machine's own top group has no type, and no such rule.
     if !is_in_top || !top.join("cgroup.type").exists() {

@@ -42,7 +42,7 @@ impl Lab {
     ///
     /// `helper_program` must call [`run_helper_if_asked`](crate::run_helper_if_asked).
     pub fn new(helper_program: &Path) -> Result<Self> {
-        if !rustix::process::geteuid().is_root() {
+        if !coracle_host::kernel::is_root() {
             return Err(Error::NotRoot);
         }
         let helper = helper_program.canonicalize().at("find", helper_program)?;
