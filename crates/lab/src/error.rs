@@ -1,3 +1,5 @@
+//! What can go wrong in a lab.
+
 use std::io;
 use std::path::PathBuf;
 

@@ -1,3 +1,5 @@
+//! One host of a lab: its programs, its files, its power and its cable.
+
 use std::ffi::OsStr;
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};

@@ -1,3 +1,5 @@
+//! A lab as its owner holds it: made, given hosts, and removed on drop.
+
 use std::fmt;
 use std::fs::File;
 use std::net::{Ipv4Addr, Ipv6Addr};

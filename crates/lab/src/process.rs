@@ -1,3 +1,5 @@
+//! A handle on a program that runs in the background on a host.
+
 use std::fmt;
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};

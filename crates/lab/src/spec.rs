@@ -1,3 +1,5 @@
+//! The description from which a host is made.
+
 use std::path::{Path, PathBuf};
 
 use coracle_host::fs::PathContext;
