@@ -10,13 +10,14 @@ use coracle_host::error_chain;
 use tokio::task::JoinSet;
 
 use crate::error::{Error, Problem};
-use crate::fetch::{Fetch, blocking, joined};
+use crate::fetch::Fetch;
 use crate::folder::Folder;
 use crate::installed::{Installed, Place};
 use crate::lock::{Lock, Recipe, Source};
 use crate::machine::{CONDA_MIRROR, DEBIAN_MIRROR, Machine, RELEASE_MIRROR};
 use crate::probe::{self, OnHost};
 use crate::route::{self, Abilities, Route};
+use crate::threads::{blocking, joined};
 use crate::version::Version;
 use crate::{Component, Relay, apt};
 

@@ -15,10 +15,10 @@ use reqwest::{Client, StatusCode, Url};
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{Problem, Transfer};
-use crate::fetch::blocking;
 use crate::lock::Pin;
 use crate::machine::Machine;
 use crate::progress::Progress;
+use crate::threads::blocking;
 use crate::{digest, folder};
 
 /// Tries in a row that may bring nothing new.

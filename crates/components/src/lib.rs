@@ -35,6 +35,7 @@ mod route;
 pub mod test_programs;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod unpack;
 mod version;
 

@@ -9,6 +9,7 @@ use coracle_host::error_chain;
 use crate::error::{Error, Problem};
 use crate::fetch::{Fetch, Shortcut};
 use crate::route::Route;
+use crate::threads::blocking;
 use crate::{Component, Components};
 
 /// A server that hands out archives at `<url>/<sha256>/<file name>`.
@@ -42,7 +43,7 @@ impl Components {
             let download = || Fetch { debian_mirrors: this.debian(true).1, ..Fetch::pinned(recipe.clone(), None) };
             Fetch::bundled(&recipe, &this.machine).unwrap_or_else(download)
         };
-        let fetch = crate::fetch::blocking(plan).await;
+        let fetch = blocking(plan).await;
         let outcome = fetch.keep_archive(&self.dir, &self.machine, sha256).await;
         Some(outcome.map_err(|problem| Error { component, remedy: None, problem: problem.into() }))
     }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use coracle_host::fs::{PUBLIC_DIR, PathContext, create_dir};
 
 use crate::download::Downloader;
-use crate::fetch::blocking;
 use crate::lock::{Files, Pin};
 use crate::machine::Machine;
 use crate::progress::Progress;
+use crate::threads::blocking;
 use crate::{conda, folder, unpack};
 
 /// An S3 server. Run it with `MINIO_UPDATE=off`, or it asks its maker for news.
