@@ -159,7 +159,7 @@ impl Components {
         let own_way = match blocking(move || this.plan(component, host)).await {
             Plan::Use { place, .. } => return Ok(place),
             Plan::Impossible(problem @ Problem::UnusableFolder(_)) => {
-                return Err(Error { component, remedy: None, problem: problem.into() });
+                return Err(Error::without_remedy(component, problem));
             }
             Plan::Impossible(problem) => Err(problem),
             Plan::Fetch(fetch) => Ok(fetch),

@@ -1,7 +1,7 @@
 //! SHA-256, in lower-case hexadecimal.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::BufReader;
 use std::path::Path;
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
@@ -14,16 +14,9 @@ pub(crate) fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
 /// The SHA-256 of a file, in hexadecimal.
 pub fn of_file(path: &Path) -> Result<String, FileError> {
     let mut reader = BufReader::with_capacity(64 << 10, File::open(path).at("open", path)?);
-    let mut context = Context::new(&SHA256);
-    loop {
-        let chunk = reader.fill_buf().at("read", path)?;
-        let length = chunk.len();
-        if length == 0 {
-            return Ok(hex::encode(context.finish()));
-        }
-        context.update(chunk);
-        reader.consume(length);
-    }
+    let mut tally = Tally::new();
+    std::io::copy(&mut reader, &mut tally).at("read", path)?;
+    Ok(tally.finish().0)
 }
 
 /// Takes the digest and the length of what is written to it.

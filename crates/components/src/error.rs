@@ -19,6 +19,12 @@ pub struct Error {
     pub(crate) problem: Box<Problem>,
 }
 
+impl Error {
+    pub(crate) fn without_remedy(component: Component, problem: Problem) -> Self {
+        Self { component, remedy: None, problem: problem.into() }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Problem {
     #[error(transparent)]

@@ -47,7 +47,7 @@ impl Components {
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let (mut lock, mut archives) = (LockText::parse(self.lock.text())?, Vec::new());
         for component in Component::ALL.into_iter().filter(|component| !self.lock.version(*component).is_empty()) {
-            let failed = |problem: Problem| Error { component, remedy: None, problem: problem.into() };
+            let failed = |problem: Problem| Error::without_remedy(component, problem);
             let recipes = self.lock.recipes(component, self.machine.architecture);
             let fetch = self.plan_fetch(recipes).ok_or_else(|| failed(Problem::NoSource))?;
             let _lock = fetch.lock(&self.dir).await?;

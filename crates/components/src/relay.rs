@@ -45,7 +45,7 @@ impl Components {
         };
         let fetch = blocking(plan).await;
         let outcome = fetch.keep_archive(&self.dir, &self.machine, sha256).await;
-        Some(outcome.map_err(|problem| Error { component, remedy: None, problem: problem.into() }))
+        Some(outcome.map_err(|problem| Error::without_remedy(component, problem)))
     }
 
     /// Tries each source's build through the relay, the one that this host would fetch itself first.
