@@ -97,7 +97,7 @@ impl fmt::Display for Argument {
             Placement::After => "+=",
             Placement::Before => "-=",
         };
-        write!(f, "{}{operator}{}", self.name, if self.holds_secret() { "(hidden)" } else { &self.value })
+        write!(f, "{}{operator}{}", self.name, if self.holds_secret() { text::HIDDEN } else { &self.value })
     }
 }
 

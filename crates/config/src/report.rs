@@ -2,14 +2,14 @@
 
 use std::fmt;
 
+use crate::Secret;
 use crate::component_args::Argument;
 use crate::error::Origin;
 use crate::flag::{Fallback, Flag, Kind, Role};
 use crate::source::Values;
 use crate::table::FLAGS;
-use crate::{Secret, text};
+use crate::text::{self, HIDDEN};
 
-const HIDDEN: &str = "(hidden)";
 /// A longer value pushes only its own row's last column to the right.
 const MAX_COLUMN_WIDTH: usize = 44;
 

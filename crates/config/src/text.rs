@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+/// What is shown in place of a secret.
+pub(crate) const HIDDEN: &str = "(hidden)";
 const MAX_QUOTED_CHARS: usize = 80;
 
 /// What is wrong with a file. It follows the file's name in a sentence.
@@ -67,7 +69,7 @@ pub(crate) fn looks_secret(text: &str) -> bool {
 /// A user's value as a message shows it: on one line, of bounded length, with invisible characters spelt out.
 pub fn quote(text: &str) -> String {
     if looks_secret(text) {
-        return "(hidden)".to_owned();
+        return HIDDEN.to_owned();
     }
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
