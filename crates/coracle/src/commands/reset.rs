@@ -11,7 +11,7 @@ use coracle_components::release::Release;
 use coracle_config::{Loader, Paths, path_flags};
 use coracle_host::lock::FolderLock;
 use coracle_host::supervisor::stop_leftovers;
-use coracle_host::systemd::{self, systemctl};
+use coracle_host::systemd::systemctl;
 use coracle_host::{fs, kernel, mounts, process};
 
 use super::switch;
@@ -127,7 +127,7 @@ pub fn carry_out(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
 
 /// systemd would start Coracle again in a moment, and without its data make a new cluster at the next boot.
 fn stop_service(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
-    let unit = systemd::recorded_unit(&paths.run_dir).or_else(|| super::install::installed_unit(paths));
+    let unit = super::install::known_unit(paths);
     let is_loaded = |unit: &String| {
         systemctl(&["show", "--property=LoadState", "--value", unit]).is_ok_and(|state| state == "loaded")
     };

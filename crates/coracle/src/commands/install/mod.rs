@@ -155,8 +155,9 @@ fn start(record: &Record, is_forced: bool) -> anyhow::Result<()> {
     print(format_args!("{unit} is running.")).map(drop)
 }
 
-pub fn installed_unit(paths: &Paths) -> Option<String> {
-    Some(Record::read(paths).ok()??.unit)
+/// The unit that has run Coracle since the host booted, or else the one that is installed.
+pub fn known_unit(paths: &Paths) -> Option<String> {
+    systemd::recorded_unit(&paths.run_dir).or_else(|| Some(Record::read(paths).ok()??.unit))
 }
 
 pub fn uninstall(flavor: Flavor, matches: &ArgMatches) -> anyhow::Result<ExitCode> {

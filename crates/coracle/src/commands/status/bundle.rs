@@ -9,7 +9,7 @@ use std::process::Command;
 
 use coracle_components::Components;
 use coracle_config::Paths;
-use coracle_host::{fs, systemd};
+use coracle_host::fs;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -65,7 +65,7 @@ pub fn write(file: &Path, paths: &Paths, account: &Account, status: String) -> a
 }
 
 fn journal(paths: &Paths) -> Option<String> {
-    let unit = systemd::recorded_unit(&paths.run_dir).or_else(|| crate::commands::install::installed_unit(paths))?;
+    let unit = crate::commands::install::known_unit(paths)?;
     let output = Command::new("journalctl").args(["--no-pager", "--lines=5000", &format!("--unit={unit}")]).output();
     Some(String::from_utf8_lossy(&output.ok()?.stdout).into_owned())
 }

@@ -14,7 +14,6 @@ use coracle_components::release::Release;
 use coracle_config::{Loader, Paths, Role, path_flags};
 use coracle_host::lock::FolderLock;
 use coracle_host::status::{Report, Severity};
-use coracle_host::systemd;
 use coracle_pki::{Health, Time};
 use coracle_protocol::certificates::Holdings;
 use serde::Serialize;
@@ -90,13 +89,13 @@ fn account(loader: &Loader, paths: &Paths) -> Account {
     account.release = Release::recorded_in(&paths.data_dir).ok().flatten();
     account.report.last_snapshot = coracle_snapshots::latest_in(&folder, paths);
 
-    let (cause, remedy) = match (FolderLock::holder(&paths.run_dir), systemd::recorded_unit(&paths.run_dir)) {
-        (Some(process), _) => {
+    let (cause, remedy) = match FolderLock::holder(&paths.run_dir) {
+        Some(process) => {
             (format!("Coracle runs as process {}, and gives no status: {silence}", process.pid()), "restart it".into())
         }
-        (None, unit) => (
+        None => (
             "Coracle is not running".to_owned(),
-            match unit.or_else(|| super::install::installed_unit(paths)) {
+            match super::install::known_unit(paths) {
                 Some(unit) => format!("read `journalctl -u {unit}`, and run `systemctl start {unit}`"),
                 None => format!("run `coracle {}`, or `coracle install`", account.role),
             },
@@ -107,9 +106,7 @@ fn account(loader: &Loader, paths: &Paths) -> Account {
         account.report.add_problem(Severity::Failing, &error.to_string(), "correct that setting");
     }
     if let Err(error) = super::upgrade::check(paths) {
-        let text = format!("{error:#}");
-        let (cause, remedy) = text.split_once(". Remedy: ").unwrap_or((&text, "check the data folder"));
-        account.report.add_problem(Severity::Failing, cause, remedy);
+        account.report.add_problem(Severity::Failing, &format!("{error:#}"), "check the data folder");
     }
     account
 }
