@@ -99,7 +99,7 @@ impl Manager {
             manager.local.rest().await;
         });
         upkeep::start(term, self.clone());
-        wishes::start(term, self.clone());
+        worker::start(term, self.clone());
     }
 
     /// Whether every cluster that has joined is known to trust `ca`, in PEM. Only the leader learns that.

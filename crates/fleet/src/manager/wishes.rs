@@ -1,25 +1,15 @@
-//! Turns Clusters, Users and Tokens into one wish for each cluster, and gives each cluster a worker of its own.
+//! Turns Clusters, Users and Tokens into one wish for each cluster. No I/O happens here.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
-use coracle_host::tasks::{Changes, Tasks};
-use coracle_protocol::events::Events;
-use coracle_protocol::watch::summarize;
-use kube::{Resource, ResourceExt};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use kube::ResourceExt;
 
-use super::{ClusterSummary, Manager};
+use super::ClusterSummary;
 use crate::hash::Hash;
 use crate::is_object_name;
 use crate::resources::downstream::{AttributeFields, AuthTokenFields};
 use crate::resources::{Grant, Token, User};
 use crate::wire::{Login, Settings, Whereabouts, Wish};
-
-/// Lets a burst of changes gather.
-const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct TokenSummary {
@@ -35,9 +25,6 @@ pub(crate) struct UserSummary {
     copy: AttributeFields,
     grants: Vec<Grant>,
 }
-
-/// What a worker is to bring about.
-pub(super) type Task = Arc<(ClusterSummary, Wish)>;
 
 impl TokenSummary {
     /// The error says what is wrong with it.
@@ -78,53 +65,7 @@ impl UserSummary {
     }
 }
 
-pub(super) fn start(term: &Tasks, manager: Arc<Manager>) {
-    let events = Events::new(manager.site.client.clone());
-    let sound_or_reported = move |token: &Token| {
-        let report = |problem: &&str| {
-            events.warn(&token.object_ref(&()), "Malformed", format!("it opens nothing, since {problem}"))
-        };
-        TokenSummary::of(token).inspect_err(report).ok()
-    };
-    let tokens = summarize(term, manager.api(), Default::default(), sound_or_reported);
-    let users = summarize(term, manager.api(), Default::default(), UserSummary::of);
-    let changes = Changes::default()
-        .of(term, &tokens)
-        .of(term, &users)
-        .of(term, &manager.clusters)
-        .of(term, &manager.site.servers)
-        .of(term, &manager.site.cas);
-    let mut changes = changes.subscribe();
-    term.spawn_loop("the clusters' workers", async move {
-        let mut workers = BTreeMap::<String, (watch::Sender<Task>, AbortOnDropHandle<()>)>::new();
-        loop {
-            changes.mark_unchanged();
-            let servers = manager.site.servers.borrow().iter().map(ToString::to_string).collect();
-            let whereabouts = Whereabouts { cas: manager.site.cas.borrow().clone(), servers };
-            // Before all three are listed, a wish would revoke everything.
-            let all = match (&*manager.clusters.borrow(), &*users.borrow(), &*tokens.borrow()) {
-                (Some(clusters), Some(users), Some(tokens)) => wishes(clusters, users, tokens, &whereabouts),
-                _ => BTreeMap::new(),
-            };
-            let mut earlier = std::mem::take(&mut workers);
-            for (name, task) in all.into_iter().map(|(name, task)| (name, Arc::new(task))) {
-                let (sender, handle) = earlier.remove(&task.0.uid).unwrap_or_else(|| {
-                    let (sender, receiver) = watch::channel(task.clone());
-                    (sender, AbortOnDropHandle::new(tokio::spawn(manager.clone().tend(name, receiver))))
-                });
-                sender.send_if_modified(|known| std::mem::replace(known, task.clone()) != task);
-                workers.insert(task.0.uid.clone(), (sender, handle));
-            }
-            drop(earlier);
-            tokio::time::sleep(PAUSE).await;
-            if changes.changed().await.is_err() {
-                std::future::pending::<()>().await;
-            }
-        }
-    });
-}
-
-fn wishes(
+pub(super) fn wishes(
     clusters: &BTreeMap<String, ClusterSummary>,
     users: &BTreeMap<String, UserSummary>,
     tokens: &BTreeMap<String, Option<TokenSummary>>,

@@ -1,25 +1,31 @@
-//! Keeps one cluster in step, and its status true.
+//! One worker for each cluster, which keeps it in step and its status true.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coracle_host::tasks::Trouble;
+use coracle_host::tasks::{Changes, Tasks, Trouble};
 use coracle_protocol::api::{Failure, within};
+use coracle_protocol::events::Events;
+use coracle_protocol::watch::summarize;
 use http::header::HOST;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Manager;
 use super::status::{News, updated};
-use super::wishes::Task;
-use crate::resources::{Cluster, ClusterStatus, Facts};
-use crate::wire::{Order, Progress, Report, SYNC};
+use super::wishes::{TokenSummary, UserSummary, wishes};
+use super::{ClusterSummary, Manager};
+use crate::resources::{Cluster, ClusterStatus, Facts, Token};
+use crate::wire::{Order, Progress, Report, SYNC, Whereabouts, Wish};
 
+/// Lets a burst of changes gather.
+const PAUSE: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const REDIAL: Duration = Duration::from_secs(1);
 /// Time for the agent's watches to see what it has written.
@@ -31,8 +37,57 @@ const EXCHANGE_TIME: Duration = Duration::from_secs(60);
 const API_TIME: Duration = Duration::from_secs(10);
 const MAX_REPORT_BYTES: usize = 128 << 10;
 
+/// What a worker is to bring about.
+type Task = Arc<(ClusterSummary, Wish)>;
+
+pub(super) fn start(term: &Tasks, manager: Arc<Manager>) {
+    let events = Events::new(manager.site.client.clone());
+    let sound_or_reported = move |token: &Token| {
+        let report = |problem: &&str| {
+            events.warn(&token.object_ref(&()), "Malformed", format!("it opens nothing, since {problem}"))
+        };
+        TokenSummary::of(token).inspect_err(report).ok()
+    };
+    let tokens = summarize(term, manager.api(), Default::default(), sound_or_reported);
+    let users = summarize(term, manager.api(), Default::default(), UserSummary::of);
+    let changes = Changes::default()
+        .of(term, &tokens)
+        .of(term, &users)
+        .of(term, &manager.clusters)
+        .of(term, &manager.site.servers)
+        .of(term, &manager.site.cas);
+    let mut changes = changes.subscribe();
+    term.spawn_loop("the clusters' workers", async move {
+        let mut workers = BTreeMap::<String, (watch::Sender<Task>, AbortOnDropHandle<()>)>::new();
+        loop {
+            changes.mark_unchanged();
+            let servers = manager.site.servers.borrow().iter().map(ToString::to_string).collect();
+            let whereabouts = Whereabouts { cas: manager.site.cas.borrow().clone(), servers };
+            // Before all three are listed, a wish would revoke everything.
+            let all = match (&*manager.clusters.borrow(), &*users.borrow(), &*tokens.borrow()) {
+                (Some(clusters), Some(users), Some(tokens)) => wishes(clusters, users, tokens, &whereabouts),
+                _ => BTreeMap::new(),
+            };
+            let mut earlier = std::mem::take(&mut workers);
+            for (name, task) in all.into_iter().map(|(name, task)| (name, Arc::new(task))) {
+                let (sender, handle) = earlier.remove(&task.0.uid).unwrap_or_else(|| {
+                    let (sender, receiver) = watch::channel(task.clone());
+                    (sender, AbortOnDropHandle::new(tokio::spawn(manager.clone().tend(name, receiver))))
+                });
+                sender.send_if_modified(|known| std::mem::replace(known, task.clone()) != task);
+                workers.insert(task.0.uid.clone(), (sender, handle));
+            }
+            drop(earlier);
+            tokio::time::sleep(PAUSE).await;
+            if changes.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    });
+}
+
 impl Manager {
-    pub(super) async fn tend(self: Arc<Self>, name: String, mut tasks: watch::Receiver<Task>) {
+    async fn tend(self: Arc<Self>, name: String, mut tasks: watch::Receiver<Task>) {
         let (mut held, mut facts, mut busy_since) = (None::<(String, Task)>, None::<Facts>, None::<Instant>);
         let (mut trouble, mut told) = (Trouble::new("update a Cluster's status"), None);
         let mut tunnel = String::new();
@@ -94,7 +149,7 @@ impl Manager {
     /// Returns whether the status now has the news.
     async fn tell(&self, name: &str, news: &News) -> kube::Result<bool> {
         let found = self.api::<Cluster>().get_opt(name).await?;
-        let Some(mut cluster) = found.filter(|found| super::ClusterSummary::of(found) == news.cluster) else {
+        let Some(mut cluster) = found.filter(|found| ClusterSummary::of(found) == news.cluster) else {
             return Ok(false);
         };
         let status: ClusterStatus = updated(name, &cluster.fields.status, news, Timestamp::now());
