@@ -9,7 +9,7 @@ mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use coracle_host::tasks::Tasks;
 use coracle_protocol::client::ServerClient;
@@ -49,7 +49,7 @@ pub struct Manager {
     local: Arc<Agent>,
     gate: Gate,
     /// By cluster, the CAs that its agent has last taken from this server.
-    told_cas: watch::Sender<BTreeMap<String, String>>,
+    told_cas: Mutex<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,7 +86,7 @@ impl Manager {
             hub: Hub::of("cluster"),
             local: Agent::new(client.clone(), Verifier::FrontDoor, move || cas.borrow().clone()),
             gate: Gate::new(client),
-            told_cas: watch::Sender::default(),
+            told_cas: Mutex::default(),
             site,
         })
     }
@@ -104,7 +104,7 @@ impl Manager {
 
     /// Whether every cluster that has joined is known to trust `ca`, in PEM. Only the leader learns that.
     pub fn is_trusted_under(&self, ca: &str) -> bool {
-        let (clusters, told) = (self.clusters.borrow(), self.told_cas.borrow());
+        let (clusters, told) = (self.clusters.borrow(), self.told_cas());
         clusters.as_ref().is_some_and(|clusters| {
             let mut joined = clusters.iter().filter(|(name, cluster)| cluster.has_joined && *name != LOCAL);
             joined.all(|(name, _)| told.get(name).is_some_and(|cas| cas.contains(ca)))
@@ -112,13 +112,15 @@ impl Manager {
     }
 
     fn note_told(&self, cluster: &str, cas: &str) {
-        if self.told_cas.borrow().get(cluster).is_none_or(|known| known != cas) {
-            let names = BTreeSet::from_iter(self.clusters.borrow().iter().flatten().map(|(name, _)| name.clone()));
-            self.told_cas.send_modify(|told| {
-                told.retain(|name, _| names.contains(name));
-                told.insert(cluster.to_owned(), cas.to_owned());
-            });
+        let (clusters, mut told) = (self.clusters.borrow(), self.told_cas());
+        if told.get(cluster).is_none_or(|known| known != cas) {
+            told.retain(|name, _| clusters.as_ref().is_some_and(|clusters| clusters.contains_key(name)));
+            told.insert(cluster.to_owned(), cas.to_owned());
         }
+    }
+
+    fn told_cas(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.told_cas.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn api<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
