@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use coracle_host::tasks::wait_for;
 use coracle_protocol::api::{Failure, apply};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
@@ -38,8 +39,12 @@ pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// Returns once the API serves it.
-pub(crate) async fn establish(client: &Client, definition: &CustomResourceDefinition) -> Result<(), Failure> {
+/// Tries until the API serves it. `what` names it in the log meanwhile.
+pub(crate) async fn establish(what: &str, client: &Client, definition: &CustomResourceDefinition) {
+    wait_for(what, || async { define(client, definition).await.map_err(|failure| failure.to_string()) }).await;
+}
+
+async fn define(client: &Client, definition: &CustomResourceDefinition) -> Result<(), Failure> {
     let applied = apply(&Api::all(client.clone()), definition).await?;
     until_established(client, &applied.metadata.name.unwrap_or_default()).await
 }

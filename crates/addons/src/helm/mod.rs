@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_host::tasks::{Changes, Tasks, repeat, wait_for};
+use coracle_host::tasks::{Changes, Tasks, repeat};
 use coracle_protocol::api::Failure;
 use coracle_protocol::watch::summarize;
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
@@ -47,10 +47,7 @@ pub(crate) fn start(term: &Tasks, addons: Arc<Addons>) {
         // Those of a Coracle that was killed.
         let _ = std::fs::remove_dir_all(sandboxes(&addons));
         for definition in [HelmChart::crd(), HelmChartConfig::crd()] {
-            let define = || async {
-                definitions::establish(&addons.client, &definition).await.map_err(|failure| failure.to_string())
-            };
-            wait_for("the definitions of HelmCharts", define).await;
+            definitions::establish("the definitions of HelmCharts", &addons.client, &definition).await;
         }
         dispatch(&watches, addons).await;
     });

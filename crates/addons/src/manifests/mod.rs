@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_config::manifests::Listing;
-use coracle_host::tasks::{Trouble, wait_for};
+use coracle_host::tasks::Trouble;
 use kube::CustomResourceExt;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -58,9 +58,7 @@ struct Folder {
 }
 
 pub(crate) async fn follow(addons: Arc<Addons>) {
-    let define =
-        || async { definitions::establish(&addons.client, &Addon::crd()).await.map_err(|failure| failure.to_string()) };
-    wait_for("the definition of Addons", define).await;
+    definitions::establish("the definition of Addons", &addons.client, &Addon::crd()).await;
     let (handled, trouble) = (BTreeMap::new(), Trouble::new("list all manifests"));
     let mut folder = Folder { addons, declared: declared::Shared::default(), handled, seen: None, trouble };
     let (mut jobs, mut running) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
