@@ -10,6 +10,7 @@ use kube::{Api, Resource};
 use serde_json::json;
 
 use super::addon::{Addon, Spec, Status};
+use super::content::Content;
 use super::declared;
 use super::objects::Objects;
 use super::parse::{Document, Fault, Reference};
@@ -19,13 +20,6 @@ use crate::{Addons, SYSTEM_NAMESPACE};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 const APPLY_FAILED: &str = "ApplyManifestFailed";
-
-pub(crate) struct Content {
-    pub(super) checksum: String,
-    pub(super) documents: Result<Vec<Document>, Fault>,
-    /// Objects that something else makes for it, and that go when it does.
-    pub(super) companions: Vec<Reference>,
-}
 
 pub(super) struct Job {
     pub(super) addons: Arc<Addons>,

@@ -4,6 +4,7 @@
 //! Only two things delete an object: a good file that no longer holds it, and `--disable`.
 
 mod addon;
+mod content;
 mod declared;
 mod job;
 mod objects;
@@ -22,16 +23,14 @@ use kube::CustomResourceExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use self::addon::Addon;
-use self::job::{Content, Job};
+use self::content::{Content, of_part, read, text_of};
+use self::job::Job;
 pub(crate) use self::objects::OWNER;
-use self::parse::{Document, Fault};
 use self::plan::Fate;
 pub(crate) use self::plan::Source;
-use crate::packaged::{self, Part};
-use crate::{Addons, definitions};
+use crate::{Addons, definitions, packaged};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-const EMPTY: &str = "is empty, which may be damage. To delete all of its objects, leave a comment in it";
 
 /// Changes when the content may have. The content itself decides.
 #[derive(Clone, Debug, PartialEq)]
@@ -142,30 +141,4 @@ impl Folder {
 fn stamp_of(path: &Path) -> Option<[i64; 4]> {
     let file = path.metadata().ok()?;
     Some([file.ino().cast_signed(), file.size().cast_signed(), file.ctime(), file.ctime_nsec()])
-}
-
-fn text_of(path: &Path) -> Result<String, String> {
-    // Reading a pipe would never end.
-    match path.is_file().then(|| coracle_config::text::read(path, parse::MAX_FILE_BYTES)) {
-        None => Err("is no regular file, or links to none".to_owned()),
-        Some(Ok(text)) if text.trim().is_empty() => Err(EMPTY.to_owned()),
-        Some(text) => text.map_err(|error| error.to_string()),
-    }
-}
-
-fn read(path: &Path) -> Content {
-    let text = text_of(path);
-    let checksum = coracle_pki::sha256_hex(text.as_ref().unwrap_or_else(|complaint| complaint).as_bytes());
-    let unreadable =
-        |complaint| Fault { reason: "ReadManifestFailed", line: None, message: format!("the file {complaint}") };
-    Content {
-        checksum,
-        documents: text.map_err(unreadable).and_then(|text| parse::documents(&text)),
-        companions: Vec::new(),
-    }
-}
-
-fn of_part(Part { objects, companions }: Part) -> Content {
-    let checksum = coracle_pki::sha256_hex(&serde_json::to_vec(&objects).unwrap_or_default());
-    Content { checksum, documents: objects.into_iter().map(|body| Document::new(body, None)).collect(), companions }
 }
