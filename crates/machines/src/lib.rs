@@ -14,6 +14,7 @@ mod resources;
 mod rounds;
 mod sets;
 mod setup;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -18,7 +18,8 @@ use tokio::sync::Mutex;
 
 use crate::provider::{Fault, Provider, SHUTTING_DOWN, TERMINATED};
 use crate::resources::{Machine, MachineSet};
-use crate::rounds::{self, RESYNC, delete_exactly};
+use crate::rounds::{self, RESYNC};
+use crate::writes::delete_exactly;
 use crate::{Context, NAMESPACE};
 
 /// The ConfigMap that lists them, by their IDs.

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use coracle_host::backoff::Backoff;
 use coracle_host::tasks::Trouble;
-use coracle_protocol::api::{Failure, Object};
-use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, ResourceExt};
+use coracle_protocol::api::Failure;
 use tokio::sync::watch;
 
 pub(crate) const RESYNC: Duration = Duration::from_mins(5);
@@ -28,21 +26,6 @@ where
     }
 }
 
-pub(crate) async fn bounded<T>(round: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+async fn bounded<T>(round: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     tokio::time::timeout(ROUND_TIME, round).await.map_err(|_| "it took too long".to_owned())?
-}
-
-/// For a write that was overtaken: the change that has overtaken it starts another round.
-pub(crate) fn unless_overtaken<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
-    match outcome {
-        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-/// Deletes this very object, and no later one of its name. Returns whether it was still there.
-pub(crate) async fn delete_exactly<K: Object>(api: &Api<K>, object: &K) -> kube::Result<bool> {
-    let this_one = Preconditions { uid: object.uid(), resource_version: None };
-    let parameters = DeleteParams::default().preconditions(this_one);
-    Ok(unless_overtaken(api.delete(&object.name_any(), &parameters).await)?.is_some())
 }

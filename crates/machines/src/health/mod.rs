@@ -10,7 +10,6 @@ use coracle_protocol::api::Failure;
 use coracle_protocol::watch::Summaries;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
 use kube::{Api, Resource, ResourceExt};
 
 pub(crate) use self::rules::Rules;
@@ -19,7 +18,8 @@ use crate::Context;
 use crate::nodes::{NodeState, Nodes};
 use crate::provider::Provider;
 use crate::resources::{Condition, Conditions, Machine, MachineHealthCheck};
-use crate::rounds::{self, RESYNC, delete_exactly, unless_overtaken};
+use crate::rounds::{self, RESYNC};
+use crate::writes::{delete_exactly, store_status};
 
 const ALLOWED: &str = "RemediationAllowed";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
@@ -72,9 +72,7 @@ impl<P: Provider> Context<P> {
         let is_allowed = status.conditions.holds(ALLOWED);
         if check.status.as_ref() != Some(&status) {
             let next = MachineHealthCheck { status: Some(status), ..check.clone() };
-            let stored =
-                self.api::<MachineHealthCheck>().replace_status(&check.name_any(), &PostParams::default(), &next).await;
-            if unless_overtaken(stored)?.is_none() {
+            if !store_status(&self.api(), &next).await? {
                 return Ok(Duration::ZERO);
             }
         }

@@ -7,6 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::nodes::NodeState;
+use crate::writes::is_overtaken;
 
 /// How long after its grace period a pod is awaited on a Node that is not Ready.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(1);
@@ -41,7 +42,7 @@ pub(super) async fn drain(client: &Client, node: &Node, began: Option<Timestamp>
             if pod.metadata.deletion_timestamp.is_some() { Ok(()) } else { evict(client, &pod, is_lost).await };
         match evicted {
             Ok(()) => remaining.leaving.extend((!is_lost).then_some(name)),
-            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {}
+            Err(error) if is_overtaken(&error) => {}
             Err(kube::Error::Api(status)) => {
                 let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| &*cause.message);
                 let refusal: Vec<_> = [&*status.message].into_iter().chain(causes).collect();

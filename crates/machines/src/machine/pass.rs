@@ -16,6 +16,7 @@ use crate::bootstrap::Grant;
 use crate::provider::{Access, Fault, Instance, Provider};
 use crate::resources::{Condition, Conditions, FINALIZER, Hook, Machine, MachineStatus, Phase, stamp};
 use crate::rounds::RESYNC;
+use crate::writes::is_overtaken;
 
 pub(super) const CREDENTIALS_VALID: &str = "CredentialsValid";
 pub(super) const DRAINED: &str = "Drained";
@@ -65,10 +66,7 @@ impl From<Fault> for Halt {
 
 impl From<kube::Error> for Halt {
     fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if status.is_conflict() || status.is_not_found() => Self::Overtaken,
-            error => Self::Cluster(error.into()),
-        }
+        if is_overtaken(&error) { Self::Overtaken } else { Self::Cluster(error.into()) }
     }
 }
 

@@ -9,7 +9,8 @@ use super::drain::{Remaining, drain};
 use super::pass::{DRAINED, Halt, INSTANCE_EXISTS, Pass};
 use crate::provider::{Provider, SHUTTING_DOWN, TERMINATED};
 use crate::resources::{Condition, Conditions, FINALIZER, Phase};
-use crate::rounds::{RESYNC, delete_exactly};
+use crate::rounds::RESYNC;
+use crate::writes::delete_exactly;
 
 const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
 /// Pods are not watched, so a drain asks often.

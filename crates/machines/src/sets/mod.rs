@@ -19,7 +19,8 @@ use crate::Context;
 use crate::nodes::{NodeState, Nodes};
 use crate::provider::Provider;
 use crate::resources::{Condition, Conditions, Machine, MachineSet, MachineSpec};
-use crate::rounds::{self, RESYNC, delete_exactly, unless_overtaken};
+use crate::rounds::{self, RESYNC};
+use crate::writes::{delete_exactly, store_status, unless_overtaken};
 
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 /// After a refusal, whose cause is nothing that we watch.
@@ -65,8 +66,7 @@ impl<P: Provider> Context<P> {
         }
         if set.status.as_ref() != Some(&status) {
             let next = MachineSet { status: Some(status), ..set.clone() };
-            let stored = self.api::<MachineSet>().replace_status(&set.name_any(), &PostParams::default(), &next).await;
-            if unless_overtaken(stored)?.is_none() {
+            if !store_status(&self.api(), &next).await? {
                 return Ok(Duration::ZERO);
             }
         }
