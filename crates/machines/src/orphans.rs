@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::provider::{Fault, Provider, SHUTTING_DOWN, TERMINATED};
+use crate::provider::{Fault, Provider};
 use crate::resources::{Machine, MachineSet};
 use crate::rounds::{self, RESYNC};
 use crate::writes::delete_exactly;
@@ -138,7 +138,7 @@ impl<P: Provider> Context<P> {
         let owners: BTreeSet<_> =
             before.iter().chain(&self.list::<Machine>().await?).filter_map(ResourceExt::uid).collect();
         for (instance, place) in found {
-            if !owners.contains(&instance.machine_uid) && ![SHUTTING_DOWN, TERMINATED].contains(&&*instance.state) {
+            if !owners.contains(&instance.machine_uid) && !instance.is_ending() {
                 orphans.insert(instance.id, Orphan { machine: instance.machine_name, state: instance.state, place });
             }
         }

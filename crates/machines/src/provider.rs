@@ -73,6 +73,13 @@ pub(crate) struct Instance {
     pub(crate) labels: BTreeMap<&'static str, String>,
 }
 
+impl Instance {
+    /// Whether it is gone, or on its way.
+    pub(crate) fn is_ending(&self) -> bool {
+        [SHUTTING_DOWN, TERMINATED].contains(&&*self.state)
+    }
+}
+
 /// Why a call has failed. Only after the last two may there be an instance.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Fault {

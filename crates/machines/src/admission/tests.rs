@@ -1,3 +1,5 @@
+//! What the webhooks fill in, refuse and warn about.
+
 use serde_json::{Value, json};
 
 use super::review::Change;

@@ -21,6 +21,7 @@ use crate::writes::is_overtaken;
 pub(super) const CREDENTIALS_VALID: &str = "CredentialsValid";
 pub(super) const DRAINED: &str = "Drained";
 pub(super) const INSTANCE_EXISTS: &str = "InstanceExists";
+pub(super) const FINALIZER_STAYS: &str = "the finalizer stays until the instance is known to be gone";
 /// How long an instance must be unlisted to count as gone. It exceeds a pass and the lag of the cloud's lists.
 pub(super) const SETTLE_TIME: Duration = Duration::from_mins(5);
 
@@ -147,7 +148,7 @@ impl<P: Provider> Pass<'_, P> {
         let Some(Halt::Cloud(fault)) = halt else { return };
         let (cause, is_launched) = (fault.to_string(), !self.status.provider_status.instance_id.is_empty());
         if self.machine.is_deleting() {
-            let message = format!("the finalizer stays until the instance is known to be gone: {cause}");
+            let message = format!("{FINALIZER_STAYS}: {cause}");
             self.report(Condition::unknown(INSTANCE_EXISTS, "InstanceMayExist", &message), "FailedDelete");
         } else if is_launched {
             self.report(Condition::unknown(INSTANCE_EXISTS, "ErrorCheckingProvider", &cause), "FailedUpdate");

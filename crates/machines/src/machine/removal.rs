@@ -6,8 +6,8 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::drain::{Remaining, drain};
-use super::pass::{DRAINED, Halt, INSTANCE_EXISTS, Pass};
-use crate::provider::{Provider, SHUTTING_DOWN, TERMINATED};
+use super::pass::{DRAINED, FINALIZER_STAYS, Halt, INSTANCE_EXISTS, Pass};
+use crate::provider::{Provider, TERMINATED};
 use crate::resources::{Condition, Conditions, FINALIZER, Phase};
 use crate::rounds::RESYNC;
 use crate::writes::delete_exactly;
@@ -80,22 +80,21 @@ impl<P: Provider> Pass<'_, P> {
             return Ok(true);
         }
         let (access, found) = self.look().await?;
-        let running = found.iter().filter(|instance| ![SHUTTING_DOWN, TERMINATED].contains(&&*instance.state));
+        let running = found.iter().filter(|instance| !instance.is_ending());
         let unlisted = Some(&known.instance_id).filter(|id| found.is_empty() && !id.is_empty());
         for id in running.map(|instance| &instance.id).chain(unlisted) {
             self.context.provider.terminate(&access, id).await?;
         }
-        let stays = "the finalizer stays until the instance is known to be gone";
         let condition = match found.iter().find(|instance| instance.state != TERMINATED) {
             Some(instance) => {
                 let known = &mut self.status.provider_status;
                 (known.instance_id, known.instance_state) = (instance.id.clone(), instance.state.clone());
-                Condition::holds(INSTANCE_EXISTS).because("Terminating", stays)
+                Condition::holds(INSTANCE_EXISTS).because("Terminating", FINALIZER_STAYS)
             }
             None if found.is_empty()
                 && let Some(doubt) = self.doubt().await? =>
             {
-                Condition::unknown(INSTANCE_EXISTS, "InstanceMayExist", &format!("{stays}: {doubt}"))
+                Condition::unknown(INSTANCE_EXISTS, "InstanceMayExist", &format!("{FINALIZER_STAYS}: {doubt}"))
             }
             None => {
                 if let Some(id) = unlisted {
