@@ -13,8 +13,8 @@ use coracle_host::container;
 
 use crate::commands::tools::Tool;
 use crate::commands::{
-    agent, certificate, check_config, components, config, fleet, install, lab, manual, node, print, reset, rotate_ca,
-    secrets_encrypt, server, snapshot, status, text_of, token,
+    agent, certificate, check_config, components, config, fleet, group, install, lab, manual, node, print, reset,
+    rotate_ca, secrets_encrypt, server, snapshot, status, text_of, token,
 };
 use crate::{commands, process_title};
 
@@ -80,32 +80,29 @@ fn innermost(mut matches: &ArgMatches) -> (Vec<&str>, &ArgMatches) {
 }
 
 pub fn command() -> Command {
-    let group = |name| Command::new(name).subcommand_required(true).arg_required_else_help(true);
     let component = Arg::new("component").num_args(0..).value_parser(ValueParser::new(str::parse::<Component>));
     let role = Arg::new("role")
         .long("role")
         .value_parser(["server", "agent"])
         .default_value("server")
         .help("Which role to judge for");
-    group("coracle")
-        .about("A lightweight Kubernetes distribution")
+    group("coracle", "A lightweight Kubernetes distribution")
         .version(format!("{} (Kubernetes {})", Release::own().coracle(), Release::own().kubernetes()))
         .subcommand(Command::new("server").about("Run a cluster's control plane, and a node").args(flags(Role::Server)))
         .subcommand(Command::new("agent").about("Run a node, and join it to a cluster").args(flags(Role::Agent)))
-        .subcommand(group("token").about("Manage the tokens with which machines join").subcommands(token::commands()))
-        .subcommand(group("node").about("Manage the nodes' names and passwords").subcommands(node::commands()))
+        .subcommand(group("token", "Manage the tokens with which machines join").subcommands(token::commands()))
+        .subcommand(group("node", "Manage the nodes' names and passwords").subcommands(node::commands()))
         .subcommand(snapshot::command())
         .subcommand(
-            group("certificate")
-                .about("Check and replace certificates")
+            group("certificate", "Check and replace certificates")
                 .subcommands(certificate::commands())
                 .subcommand(rotate_ca::command()),
         )
         .subcommand(
-            group("secrets-encrypt").about("Manage the encryption of Secrets").subcommands(secrets_encrypt::commands()),
+            group("secrets-encrypt", "Manage the encryption of Secrets").subcommands(secrets_encrypt::commands()),
         )
         .subcommand(fleet::command())
-        .subcommand(group("lab").about("Run a cluster of several nodes on this machine").subcommands(lab::commands()))
+        .subcommand(group("lab", "Run a cluster of several nodes on this machine").subcommands(lab::commands()))
         .subcommand(Command::new("kubectl").about("Run kubectl against this cluster"))
         .subcommand(Command::new("ctr").about("Run ctr against this node's containerd"))
         .subcommand(Command::new("crictl").about("Run the host's crictl against this node's runtime"))
@@ -116,7 +113,7 @@ pub fn command() -> Command {
                 .arg(&role),
         )
         .subcommand(
-            group("config").about("Examine the settings").subcommand(
+            group("config", "Examine the settings").subcommand(
                 Command::new("check")
                     .about("Print each effective setting and where it came from")
                     .args(flags(Role::Server))
@@ -124,8 +121,7 @@ pub fn command() -> Command {
             ),
         )
         .subcommand(
-            group("components")
-                .about("Manage the pinned upstream programs")
+            group("components", "Manage the pinned upstream programs")
                 .subcommand(
                     Command::new("fetch")
                         .about("Fetch what is missing")

@@ -14,7 +14,7 @@ use coracle_pki::{AUTHORITY_SERVICE, Defect, Finding, Health, Holder, Leaf, Leaf
 use coracle_protocol::certificates::{Holdings, timestamp};
 use serde_json::json;
 
-use super::{output_flag, print, print_as, table, text_of};
+use super::{output_flag, print, print_as, roughly, table, text_of};
 
 const ROTATION_TIME: Duration = Duration::from_secs(90);
 
@@ -117,7 +117,7 @@ pub fn check(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn status(finding: &Finding) -> &'static str {
+fn status(finding: &Finding) -> &'static str {
     match finding.health {
         Health::Good => "OK",
         Health::Expiring => "WARNING",
@@ -125,14 +125,6 @@ pub fn status(finding: &Finding) -> &'static str {
         Health::Bad(Defect::NotYetValid) => "NOT YET VALID",
         Health::Bad(_) => "UNUSABLE",
     }
-}
-
-pub fn roughly(seconds: i64) -> String {
-    let (length, unit) = [(86_400, "d"), (3600, "h"), (60, "m")]
-        .into_iter()
-        .find(|(length, _)| seconds.abs() >= 2 * length)
-        .unwrap_or((1, "s"));
-    format!("{}{unit}", seconds / length)
 }
 
 pub fn rotate(loader: &Loader, matches: &ArgMatches) -> anyhow::Result<ExitCode> {

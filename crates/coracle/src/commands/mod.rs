@@ -27,7 +27,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Arg, ArgAction, ArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// Runs a command that does one thing and ends.
 pub fn briefly<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -52,6 +52,20 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     let line =
         |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>();
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+/// A length of time in one unit, such as `364d`.
+pub fn roughly(seconds: i64) -> String {
+    let (length, unit) = [(86_400, "d"), (3600, "h"), (60, "m")]
+        .into_iter()
+        .find(|(length, _)| seconds.abs() >= 2 * length)
+        .unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / length)
+}
+
+/// A command that only holds others.
+pub fn group(name: &'static str, about: &'static str) -> Command {
+    Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true)
 }
 
 /// `-o`, for commands that list something.

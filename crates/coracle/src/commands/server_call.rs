@@ -31,6 +31,11 @@ pub fn flags() -> [Arg; 2] {
     ]
 }
 
+/// The `host:port` in a value of `--server`.
+pub fn authority_of(url: &str) -> anyhow::Result<String> {
+    Ok(url.parse::<ServerUrl>().map_err(|complaint| anyhow!("--server {complaint}"))?.authority().to_owned())
+}
+
 /// The server's `host:port`, and a client for it.
 pub async fn connect(paths: &Paths, matches: &ArgMatches) -> anyhow::Result<(String, ServerClient)> {
     let local = |name: &str, flag: &str| {
@@ -48,7 +53,7 @@ pub async fn connect(paths: &Paths, matches: &ArgMatches) -> anyhow::Result<(Str
             kubeconfig.clusters.into_iter().find_map(|entry| entry.cluster?.server).unwrap_or_default()
         }
     };
-    let server = url.parse::<ServerUrl>().map_err(|complaint| anyhow!("--server {complaint}"))?.authority().to_owned();
+    let server = authority_of(&url)?;
     let proof = Proof { certificate: None, token: Some(("server", &token.credential)) };
     let own_cas = paths.server_dir().join("tls").join(Authority::Server.trust_file());
     let client = match token.ca_hash.as_deref().filter(|_| text_of(matches, "at-server").is_some()) {

@@ -8,7 +8,7 @@ use clap::{Arg, ArgMatches, Command};
 use coracle_config::{Loader, Role, flags, path_flags};
 use coracle_snapshots::wire::{self, Changes, Listing, Operation, Request};
 
-use super::{briefly, output_flag, print_as, server_call, table, text_of};
+use super::{briefly, group, output_flag, print_as, server_call, table, text_of};
 
 /// The server is silent until it has written and uploaded the snapshot. It has time limits of its own for each step.
 const PATIENCE: Duration = Duration::from_secs(2 * 3600);
@@ -31,11 +31,8 @@ pub fn command() -> Command {
             .arg(Arg::new("unused-node-name").long("node-name").hide(true))
             .args(flags(Role::Server).into_iter().filter_map(shared_with_server))
     };
-    Command::new("etcd-snapshot")
+    group("etcd-snapshot", "Manage snapshots of the datastore, be it SQLite or etcd")
         .visible_alias("snapshot")
-        .about("Manage snapshots of the datastore, be it SQLite or etcd")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
         .subcommands([
             verb("save", "Take a snapshot now"),
             verb("ls", "List snapshots, the oldest first").aliases(["list", "l"]),

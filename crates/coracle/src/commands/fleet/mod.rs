@@ -6,21 +6,20 @@ mod downstream;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use coracle_config::{Loader, ServerUrl};
+use coracle_config::Loader;
 use coracle_fleet::resources::{Cluster, Fields, Flat};
 use coracle_protocol::api::{Failure, within};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
 use super::admin_api::{API_TIME, admin_client, lifetime, through_api};
-use super::{briefly, output_flag, switch, text_of};
+use super::{briefly, group, output_flag, server_call, switch, text_of};
 
 const RETRY: std::time::Duration = std::time::Duration::from_millis(500);
 
 pub fn command() -> Command {
-    let group = |name, about| Command::new(name).about(about).subcommand_required(true).arg_required_else_help(true);
     let leaf = |name, about| through_api(name).about(about);
     let option = |name: &'static str, value, help| Arg::new(name).long(name).value_name(value).help(help);
     let name = |value| Arg::new("name").value_name(value).required(true).value_parser(object_name);
@@ -150,11 +149,7 @@ impl Call<'_> {
     /// Its `host:port`.
     async fn manager(&self) -> anyhow::Result<String> {
         if let Some(given) = text_of(self.matches, "manager") {
-            return Ok(given
-                .parse::<ServerUrl>()
-                .map_err(|complaint| anyhow!("--server {complaint}"))?
-                .authority()
-                .to_owned());
+            return server_call::authority_of(given);
         }
         let servers = within(API_TIME, coracle_fleet::downstream::api_servers(&self.client)).await?;
         Ok(servers.first().context("no server of the manager is listed yet. Remedy: give --server")?.to_string())

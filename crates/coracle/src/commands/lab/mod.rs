@@ -20,7 +20,7 @@ use coracle_host::fs::{self, PathContext};
 
 use self::control::{Change, Description, HostState, LABS_DIR, Plan, Request, ask};
 use super::daemon::READY_WORDS;
-use super::{briefly, print, table, text_of};
+use super::{briefly, print, switch, table, text_of};
 
 const START_TIME: Duration = Duration::from_secs(600);
 
@@ -41,11 +41,8 @@ pub fn commands() -> Vec<Command> {
                     .action(ArgAction::Append)
                     .value_parser(value_parser!(PathBuf)),
             )
-            .arg(option("ipv6", "Give the hosts IPv6 addresses only").action(ArgAction::SetTrue))
-            .arg(
-                option("online", "Let the nodes pull images, through a proxy on this machine")
-                    .action(ArgAction::SetTrue),
-            )
+            .arg(switch("ipv6", "Give the hosts IPv6 addresses only"))
+            .arg(switch("online", "Let the nodes pull images, through a proxy on this machine"))
             .arg(Arg::new("server-args").help("Flags for the servers").num_args(0..).last(true)),
         Command::new("list").about("Show the labs and their hosts"),
         of_host("exec", "Run a command on a host").arg(

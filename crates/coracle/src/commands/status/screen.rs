@@ -3,7 +3,7 @@
 use coracle_host::status::{Child, Datastore, Member, Problem, Tunnel};
 
 use super::Status;
-use crate::commands::certificate::roughly;
+use crate::commands::roughly;
 
 const MAX_LISTED: usize = 8;
 const MAX_CAUSE_CHARS: usize = 400;
