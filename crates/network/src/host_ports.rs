@@ -9,7 +9,7 @@ use coracle_protocol::ports::Protocol;
 use serde::{Deserialize, Serialize};
 
 use crate::cni::pods::{Pod, Pods};
-use crate::rules::{self, chain};
+use crate::nft::{self, chain};
 use crate::{Error, nft_family};
 
 pub(crate) const TABLE: &str = "inet coracle-host-ports";
@@ -36,7 +36,7 @@ pub(crate) async fn apply(nft: &Path, run_dir: &Path) -> Result<(), Error> {
     let lock = File::create(&path).at("create", &path)?;
     let locked = tokio::task::spawn_blocking(|| lock.lock().map(|()| lock)).await;
     let _lock = locked.unwrap_or_else(|error| Err(error.into())).at("lock", &path)?;
-    rules::apply(nft, &render(&Pods::new(run_dir).all()?)).await
+    nft::apply(nft, &render(&Pods::new(run_dir).all()?)).await
 }
 
 fn render(pods: &[Pod]) -> String {
@@ -50,7 +50,7 @@ fn render(pods: &[Pod]) -> String {
         }
     }
     if translations.is_empty() {
-        return rules::removal(TABLE);
+        return nft::removal(TABLE);
     }
     // After kube-proxy, whose priority is -100, so that a Service's port wins as it does in K3s.
     let chains = [
@@ -58,7 +58,7 @@ fn render(pods: &[Pod]) -> String {
         chain("from-host", "nat hook output priority -99", translations),
         chain("returning", "nat hook postrouting priority srcnat + 1", returns),
     ];
-    format!("{}table {TABLE} {{\n{}}}\n", rules::removal(TABLE), chains.concat())
+    nft::replacement(TABLE, &chains.concat())
 }
 
 fn translation(mapping: &Mapping, pod: IpAddr) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::rules;
+use crate::nft;
 
 pub(crate) const TABLES: [&str; 2] = ["ip kube-proxy", "ip6 kube-proxy"];
 
@@ -16,7 +16,7 @@ pub async fn remove_emptied_chains(nft: &Path) {
         let listing = tokio::process::Command::new(nft).arg(format!("list table {table}")).kill_on_drop(true).output();
         let listing = listing.await.map(|output| output.stdout).unwrap_or_default();
         for chain in emptied(&String::from_utf8_lossy(&listing)) {
-            if let Err(error) = rules::apply(nft, &format!("delete chain {table} {chain}\n")).await {
+            if let Err(error) = nft::apply(nft, &format!("delete chain {table} {chain}\n")).await {
                 tracing::warn!("cannot remove kube-proxy's empty chain {chain}: {error}");
             }
         }

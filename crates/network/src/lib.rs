@@ -8,6 +8,7 @@ mod conntrack;
 mod host_ports;
 mod kube_proxy;
 mod netlink;
+mod nft;
 mod peers;
 mod pod_network;
 mod policy;

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use rtnetlink::LinkBridge;
 
 use crate::netlink::{Link, Netlink, Route};
-use crate::{Error, SINK, Topology, Uplink, cni, host_ports, in_family, rules, vxlan};
+use crate::{Error, SINK, Topology, Uplink, cni, host_ports, in_family, nft, rules, vxlan};
 
 /// The same for both families, and above the metric of a pod's own route.
 const ROUTE_METRIC: u32 = 2048;
@@ -41,7 +41,7 @@ impl PodNetwork {
     /// Sets up forwarding, the rules and the routes. Once this node has its ranges, it also lets the runtime start pods.
     pub async fn apply(&self, topology: &Topology) -> Result<(), Error> {
         let backend = self.cluster.flannel_backend;
-        rules::apply(&self.nft, &rules::render(&self.cluster, &topology.peers)).await?;
+        nft::apply(&self.nft, &rules::render(&self.cluster, &topology.peers)).await?;
         host_ports::apply(&self.nft, &self.cni.run_dir).await?;
         let netlink = Netlink::open()?;
         self.enable_forwarding(&netlink).await?;

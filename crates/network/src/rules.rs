@@ -1,29 +1,15 @@
-//! Our nftables table.
+//! The pod network's own nftables table.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::Stdio;
 
 use coracle_config::{ClusterSettings, PodBackend};
-use coracle_host::fs::PathContext;
 use coracle_protocol::addresses::comma_list;
 use ipnet::IpNet;
-use tokio::io::AsyncWriteExt;
 
-use crate::{Error, Member, POD_GROUP, SINK, in_family, nft_family, vxlan};
+use crate::nft::{chain, replacement};
+use crate::{Member, POD_GROUP, SINK, in_family, nft_family, vxlan};
 
 pub(crate) const TABLE: &str = "inet coracle";
-
-/// Commands that remove a table whether or not it exists. In one script with its new content, they replace it atomically.
-pub(crate) fn removal(table: &str) -> String {
-    format!("table {table}\ndelete table {table}\n")
-}
-
-/// A base chain. `hook` is all that follows `type`.
-pub(crate) fn chain(name: &str, hook: &str, rules: impl IntoIterator<Item = String>) -> String {
-    let rules: String = rules.into_iter().map(|rule| format!("        {rule}\n")).collect();
-    format!("    chain {name} {{\n        type {hook};\n{rules}    }}\n")
-}
 
 pub(crate) fn render(cluster: &ClusterSettings, peers: &[Member]) -> String {
     let sink =
@@ -44,7 +30,7 @@ pub(crate) fn render(cluster: &ClusterSettings, peers: &[Member]) -> String {
     if cluster.flannel_backend == PodBackend::Vxlan {
         chains.extend(vxlan_guards(&cluster.cluster_cidrs[0], peers));
     }
-    format!("{}table {TABLE} {{\n{}}}\n", removal(TABLE), chains.concat())
+    replacement(TABLE, &chains.concat())
 }
 
 fn masquerade(range: &IpNet) -> String {
@@ -70,21 +56,4 @@ fn vxlan_guards(main_range: &IpNet, peers: &[Member]) -> [String; 2] {
         ),
         chain("vxlan-out", "filter hook forward priority filter", [from_pods]),
     ]
-}
-
-/// Runs a script as one transaction.
-pub(crate) async fn apply(nft: &Path, script: &str) -> Result<(), Error> {
-    let mut command = tokio::process::Command::new(nft);
-    command.args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().at("run", nft)?;
-    if let Some(mut input) = child.stdin.take() {
-        // If nft has died, its own message says more than the broken pipe.
-        let _ = input.write_all(script.as_bytes()).await;
-    }
-    let output = child.wait_with_output().await.at("run", nft)?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let message = String::from_utf8_lossy(&output.stderr);
-    Err(Error::Nft(message.lines().next().map_or_else(|| output.status.to_string(), str::to_owned)))
 }

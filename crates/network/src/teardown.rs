@@ -7,7 +7,7 @@ use coracle_host::{fs, mounts};
 
 use crate::cni::pods::Pods;
 use crate::netlink::{Link, Netlink};
-use crate::{Error, host_ports, kube_proxy, policy, rules};
+use crate::{Error, host_ports, kube_proxy, nft, policy, rules};
 
 /// Removes our interfaces, routes and rules and kube-proxy's rules, and restores the kernel's settings.
 ///
@@ -26,7 +26,7 @@ pub async fn tear_down(run_dir: &Path, nft: &Path) -> Result<(), Error> {
         netlink.delete_link(link).await?;
     }
     let tables = kube_proxy::TABLES.into_iter().chain([rules::TABLE, host_ports::TABLE, policy::TABLE]);
-    rules::apply(nft, &tables.map(rules::removal).collect::<String>()).await?;
+    nft::apply(nft, &tables.map(nft::removal).collect::<String>()).await?;
     // Docker or libvirt may have come to rely on forwarding since we turned it on.
     let others_may_forward = others.iter().any(|link| link.is_bridge);
     let goes_with_forwarding = |name: &str| name.contains("forward") || name.ends_with("/accept_ra");

@@ -30,7 +30,7 @@ pub(crate) use self::gate::wait_for_rules;
 use self::gate::{Applied, Gate, Version, version_of};
 use self::observe::{Census, PodFacts};
 use crate::cni::pods::Pods;
-use crate::{Error, PodNetwork, rules};
+use crate::{Error, PodNetwork, nft};
 
 pub(crate) const TABLE: &str = "inet coracle-policy";
 /// How soon rules that someone has removed are put back.
@@ -65,7 +65,7 @@ impl Enforcer {
     pub async fn start(self, tasks: &Tasks) -> Result<(), Error> {
         if !self.network.cluster.enforces_network_policy() {
             fs::remove_file(&self.no_policies_marker)?;
-            return rules::apply(&self.network.nft, &rules::removal(TABLE)).await;
+            return nft::apply(&self.network.nft, &nft::removal(TABLE)).await;
         }
         let summary = |policy: &NetworkPolicy| (version_of(policy), policy.spec.clone().unwrap_or_default());
         let policies = summarize(tasks, Api::all(self.client.clone()), Default::default(), summary);
@@ -165,10 +165,10 @@ impl Enforcer {
             if let Err(error) = fs::write_atomic(&self.no_policies_marker, "", fs::PRIVATE_FILE) {
                 tracing::debug!("{}", coracle_host::error_chain(&error));
             }
-            rules::removal(TABLE)
+            nft::removal(TABLE)
         };
         if loaded.as_ref().is_none_or(|(last, at)| *last != script || (peers.is_some() && at.elapsed() >= RESYNC)) {
-            rules::apply(&self.network.nft, &script).await?;
+            nft::apply(&self.network.nft, &script).await?;
             *loaded = Some((script, Instant::now()));
         }
         let policies = policies.iter().map(|(key, (version, _))| (key.clone(), version.clone())).collect();

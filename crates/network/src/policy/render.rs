@@ -11,7 +11,7 @@ use coracle_protocol::addresses::comma_list;
 use super::TABLE;
 use super::addresses::AddressSet;
 use super::compile::{Allowance, Rules};
-use crate::rules::{chain, removal};
+use crate::nft::{chain, regular_chain, replacement};
 use crate::{POD_GROUP, nft_family};
 
 const FAMILIES: [(&str, &str); 2] = [("ip", "ipv4_addr"), ("ip6", "ipv6_addr")];
@@ -39,7 +39,7 @@ pub(super) fn render(ingress: &Rules, egress: &Rules) -> String {
         chain("passing", "filter hook forward priority filter", forward),
         chain("to-node", "filter hook input priority filter", [known, neighbours, leaving]),
     ];
-    format!("{}table {TABLE} {{\n{}{}}}\n", removal(TABLE), table.definitions, chains.concat())
+    replacement(TABLE, &[table.definitions, chains.concat()].concat())
 }
 
 /// Sets and chains, each defined once however many pods share it.
@@ -94,13 +94,6 @@ impl<'a> Table<'a> {
         };
         self.sets.entry((addresses, ip)).or_insert_with(define).clone()
     }
-}
-
-fn regular_chain(name: &str, rules: impl IntoIterator<Item = String>) -> String {
-    format!(
-        "    chain {name} {{\n{}    }}\n",
-        String::from_iter(rules.into_iter().map(|rule| format!("        {rule}\n")))
-    )
 }
 
 fn range<T: PartialEq + std::fmt::Display>(first: T, last: T) -> String {

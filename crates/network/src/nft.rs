@@ -1,0 +1,47 @@
+//! Scripts for nft: their common parts, and running one.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use coracle_host::fs::PathContext;
+use tokio::io::AsyncWriteExt;
+
+use crate::Error;
+
+/// Commands that remove a table whether or not it exists.
+pub(crate) fn removal(table: &str) -> String {
+    format!("table {table}\ndelete table {table}\n")
+}
+
+/// Commands that give a table new content. A script is one transaction, so no packet meets the table missing.
+pub(crate) fn replacement(table: &str, content: &str) -> String {
+    format!("{}table {table} {{\n{content}}}\n", removal(table))
+}
+
+/// A base chain. `hook` is all that follows `type`.
+pub(crate) fn chain(name: &str, hook: &str, rules: impl IntoIterator<Item = String>) -> String {
+    regular_chain(name, std::iter::once(format!("type {hook};")).chain(rules))
+}
+
+/// A chain that only other rules lead to.
+pub(crate) fn regular_chain(name: &str, rules: impl IntoIterator<Item = String>) -> String {
+    let rules: String = rules.into_iter().map(|rule| format!("        {rule}\n")).collect();
+    format!("    chain {name} {{\n{rules}    }}\n")
+}
+
+/// Runs a script as one transaction.
+pub(crate) async fn apply(nft: &Path, script: &str) -> Result<(), Error> {
+    let mut command = tokio::process::Command::new(nft);
+    command.args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().at("run", nft)?;
+    if let Some(mut input) = child.stdin.take() {
+        // If nft has died, its own message says more than the broken pipe.
+        let _ = input.write_all(script.as_bytes()).await;
+    }
+    let output = child.wait_with_output().await.at("run", nft)?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let message = String::from_utf8_lossy(&output.stderr);
+    Err(Error::Nft(message.lines().next().map_or_else(|| output.status.to_string(), str::to_owned)))
+}
