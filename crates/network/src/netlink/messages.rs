@@ -1,0 +1,136 @@
+//! Translates between rtnetlink's messages and our plain values.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use rtnetlink::RouteMessageBuilder;
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
+use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
+use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
+
+use super::{Address, Link, Neighbour, Route};
+
+/// Marks the routes that we own. The kernel leaves this number to routing daemons.
+const OUR_PROTOCOL: u8 = 197;
+
+pub(super) fn link(message: LinkMessage) -> Link {
+    let is_up = message.header.flags.contains(LinkFlags::Up);
+    let mut link = Link { index: message.header.index, is_up, ..Link::default() };
+    for attribute in message.attributes {
+        match attribute {
+            LinkAttribute::IfName(name) => link.name = name,
+            LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+            LinkAttribute::Group(group) => link.group = group,
+            LinkAttribute::Address(mac) => link.mac = mac,
+            LinkAttribute::LinkInfo(info) => {
+                link.is_bridge = info.contains(&LinkInfo::Kind(InfoKind::Bridge));
+                link.tunnel_source = info.iter().find_map(tunnel_source);
+            }
+            _ => {}
+        }
+    }
+    link
+}
+
+fn tunnel_source(info: &LinkInfo) -> Option<IpAddr> {
+    let LinkInfo::Data(InfoData::Vxlan(settings)) = info else { return None };
+    settings.iter().find_map(|setting| match setting {
+        InfoVxlan::Local(ip) => Some(IpAddr::from(*ip)),
+        InfoVxlan::Local6(ip) => Some(IpAddr::from(*ip)),
+        _ => None,
+    })
+}
+
+pub(super) fn neighbour(message: &NeighbourMessage) -> Option<Neighbour> {
+    let (mut ip, mut mac) = (None, None);
+    for attribute in &message.attributes {
+        match attribute {
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => ip = Some(IpAddr::from(*v4)),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => ip = Some(IpAddr::from(*v6)),
+            // In a forwarding entry only the length tells the family.
+            NeighbourAttribute::Destination(NeighbourAddress::Other(bytes)) => {
+                let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+                ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok();
+            }
+            NeighbourAttribute::LinkLayerAddress(bytes) => mac = Some(bytes.clone()),
+            _ => {}
+        }
+    }
+    let is_forwarding = message.header.family == AddressFamily::Bridge;
+    (message.header.state != NeighbourState::Noarp).then_some(Neighbour { is_forwarding, ip: ip?, mac: mac? })
+}
+
+pub(super) fn address(message: &AddressMessage) -> Option<Address> {
+    // On a point-to-point link `Address` is the far end, and `Local` is ours.
+    let mut ip = None;
+    for attribute in &message.attributes {
+        match attribute {
+            AddressAttribute::Local(local) => ip = Some(*local),
+            AddressAttribute::Address(address) => ip = ip.or(Some(*address)),
+            _ => {}
+        }
+    }
+    let header = &message.header;
+    // For IPv6 the first of these flags means temporary.
+    let fleeting = AddressHeaderFlags::Secondary | AddressHeaderFlags::Deprecated | AddressHeaderFlags::Dadfailed;
+    let is_lasting = header.scope == AddressScope::Universe && !header.flags.intersects(fleeting);
+    Some(Address { link: header.index, net: IpNet::new(ip?, header.prefix_len).ok()?, is_lasting })
+}
+
+pub(super) fn route(message: &RouteMessage) -> Option<Route> {
+    let header = &message.header;
+    let anywhere: IpAddr = match header.address_family {
+        _ if header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast => return None,
+        AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+        AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => return None,
+    };
+    let ip = |address: &RouteAddress| match address {
+        RouteAddress::Inet(ip) => Some(IpAddr::from(*ip)),
+        RouteAddress::Inet6(ip) => Some(IpAddr::from(*ip)),
+        _ => None,
+    };
+    let (mut destination, mut link, mut gateway, mut source, mut metric) = (anywhere, None, None, None, 0);
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(address)?,
+            RouteAttribute::Oif(index) => link = Some(*index),
+            RouteAttribute::MultiPath(hops) => link = hops.first().map(|hop| hop.interface_index),
+            RouteAttribute::Gateway(address) => gateway = ip(address),
+            RouteAttribute::PrefSource(address) => source = ip(address),
+            RouteAttribute::Priority(priority) => metric = *priority,
+            _ => {}
+        }
+    }
+    let destination = IpNet::new(destination, header.destination_prefix_length).ok()?;
+    Some(Route {
+        destination,
+        link: link?,
+        gateway,
+        source,
+        metric,
+        is_ours: u8::from(header.protocol) == OUR_PROTOCOL,
+    })
+}
+
+pub(super) fn route_message(route: &Route) -> RouteMessage {
+    let mut message = RouteMessageBuilder::<IpAddr>::new()
+        .output_interface(route.link)
+        .priority(route.metric)
+        .protocol(RouteProtocol::Other(OUR_PROTOCOL))
+        .build();
+    let is_ipv4 = route.destination.addr().is_ipv4();
+    message.header.address_family = if is_ipv4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    if is_ipv4 && route.gateway.is_none() {
+        message.header.scope = RouteScope::Link;
+    }
+    message.header.destination_prefix_length = route.destination.prefix_len();
+    message.attributes.push(RouteAttribute::Destination(route.destination.network().into()));
+    message.attributes.extend(route.gateway.map(|ip| RouteAttribute::Gateway(ip.into())));
+    message.attributes.extend(route.source.map(|ip| RouteAttribute::PrefSource(ip.into())));
+    message
+}
