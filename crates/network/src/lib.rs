@@ -43,6 +43,12 @@ fn in_family(addresses: impl IntoIterator<Item = IpAddr>, like: IpAddr) -> Optio
     addresses.into_iter().find(|address| address.is_ipv4() == like.is_ipv4())
 }
 
+/// An address whose family only its length tells.
+fn ip_from_bytes(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
 /// Why the network could not be examined or changed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

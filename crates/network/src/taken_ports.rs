@@ -8,6 +8,7 @@ use coracle_host::fs::{self, FileError};
 use coracle_protocol::ports::{Port, Protocol};
 
 use crate::cni::pods::Pods;
+use crate::ip_from_bytes;
 
 /// The kernel's states of a TCP socket that listens, and of a UDP socket that is not connected.
 const TABLES: [(&str, Protocol, &str); 4] = [
@@ -57,10 +58,7 @@ fn sockets(table: &str, state: &str) -> impl Iterator<Item = (IpAddr, u16)> {
         let word =
             |index: usize| Some(u32::from_str_radix(address.get(index * 8..index * 8 + 8)?, 16).ok()?.to_ne_bytes());
         let bytes: Vec<u8> = (0..4).map_while(word).flatten().collect();
-        let ip = <[u8; 4]>::try_from(&bytes[..])
-            .map(IpAddr::from)
-            .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
-        Some((ip.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+        Some((ip_from_bytes(&bytes)?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
     })
 }
 

@@ -13,6 +13,7 @@ use rtnetlink::packet_route::route::{
 };
 
 use super::{Address, Link, Neighbour, Route};
+use crate::ip_from_bytes;
 
 /// Marks the routes that we own. The kernel leaves this number to routing daemons.
 const OUR_PROTOCOL: u8 = 197;
@@ -52,10 +53,7 @@ pub(super) fn neighbour(message: &NeighbourMessage) -> Option<Neighbour> {
             NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => ip = Some(IpAddr::from(*v4)),
             NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => ip = Some(IpAddr::from(*v6)),
             // In a forwarding entry only the length tells the family.
-            NeighbourAttribute::Destination(NeighbourAddress::Other(bytes)) => {
-                let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
-                ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok();
-            }
+            NeighbourAttribute::Destination(NeighbourAddress::Other(bytes)) => ip = ip_from_bytes(bytes),
             NeighbourAttribute::LinkLayerAddress(bytes) => mac = Some(bytes.clone()),
             _ => {}
         }
