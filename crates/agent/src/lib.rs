@@ -4,6 +4,7 @@
 
 mod children;
 mod cluster_dns;
+mod description;
 mod dns_additions;
 mod footprint;
 mod identity;

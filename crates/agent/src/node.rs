@@ -25,7 +25,7 @@ use crate::cluster_dns::{self, ClusterDns};
 use crate::kubelet::{self, NodePrograms};
 use crate::layout::Layout;
 use crate::registration::{self, Nodes};
-use crate::{Error, link};
+use crate::{Error, description, link};
 
 /// How soon rules and routes that someone has removed are put back.
 const NETWORK_INTERVAL: Duration = Duration::from_secs(30);
@@ -125,7 +125,7 @@ impl Node {
         let as_kubelet = api::client(&layout.kubeconfig(Leaf::KubeletClient))?;
         let reader = api::client(&layout.kubeconfig(Leaf::NodeController))?;
         let nodes = registration::watch(tasks, reader.clone(), name.clone());
-        registration::describe(tasks, Api::all(as_kubelet.clone()), nodes.clone(), settings, uplink);
+        description::describe(tasks, Api::all(as_kubelet.clone()), nodes.clone(), settings, uplink);
         self.keep_network(nodes.clone());
         self.enforce_policies(reader.clone(), nodes.clone()).await?;
         self.post_notices(as_kubelet.clone(), reader.clone(), nodes.clone());

@@ -1,0 +1,58 @@
+//! The labels and addresses that a node puts on its Node object.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use coracle_config::Settings;
+use coracle_host::tasks::{Tasks, reconcile};
+use coracle_network::Uplink;
+use coracle_protocol::addresses::comma_list;
+use coracle_protocol::api::Failure;
+use coracle_protocol::node::{ADDRESSES, CARRIER_IP};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::Patch;
+use serde_json::{Map, Value, json};
+
+use crate::registration::Nodes;
+
+const RETRY_CEILING: Duration = Duration::from_secs(30);
+
+/// Puts our labels and addresses on the Node: once in each run, and again if the Node is made anew.
+pub(crate) fn describe(tasks: &Tasks, api: Api<Node>, nodes: Nodes, settings: &Settings, uplink: &Uplink) {
+    let (name, patch, described) =
+        (settings.node.name.clone(), description(settings, uplink), Arc::new(Mutex::new(None)));
+    let job = reconcile("put this node's addresses and labels on its Node", RETRY_CEILING, nodes, move |nodes| {
+        let uid = nodes.and_then(|mut nodes| nodes.remove(&name)?.uid);
+        let (api, name, patch, described) = (api.clone(), name.clone(), Patch::Merge(patch.clone()), described.clone());
+        async move {
+            if uid.is_some() && uid != *described.lock().unwrap_or_else(PoisonError::into_inner) {
+                api.patch(&name, &Default::default(), &patch).await?;
+                *described.lock().unwrap_or_else(PoisonError::into_inner) = uid;
+            }
+            Ok::<_, Failure>(())
+        }
+    });
+    tasks.spawn_loop("the Node's description", job);
+}
+
+/// A merge patch. Its nulls take away what the settings no longer say.
+fn description(settings: &Settings, uplink: &Uplink) -> Value {
+    let node = &settings.node;
+    let lists = [
+        comma_list(&uplink.node_ips),
+        comma_list(&node.external_ips),
+        comma_list(&node.internal_dns),
+        comma_list(&node.external_dns),
+        node.name.clone(),
+    ];
+    let for_cloud =
+        |list: String| Some(list).filter(|list| !list.is_empty() && !settings.cluster.disable_cloud_controller);
+    let addresses = ADDRESSES.into_iter().zip(lists).map(|((key, _), list)| (key.to_owned(), for_cloud(list).into()));
+    let mut annotations: Map<_, _> = addresses.collect();
+    annotations.insert(CARRIER_IP.to_owned(), comma_list(uplink.carrier_ips()).into());
+    let given = node.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+    let labels: Map<_, _> =
+        crate::runtime::labels(settings).chain([crate::system_images::label(settings)]).chain(given).collect();
+    json!({"metadata": {"annotations": annotations, "labels": labels}})
+}
