@@ -1,5 +1,6 @@
 //! Runs this node's resolver, and tells the cluster whether it answers.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,12 +11,12 @@ use coracle_dns::{Config, Resolver};
 use coracle_host::tasks::{Tasks, repeat, wait_for};
 use coracle_network::Uplink;
 use coracle_protocol::addresses::{DNS_PORT, resolver_addresses};
-use coracle_protocol::api::Failure;
 use coracle_protocol::events::Events;
+use coracle_protocol::node::{DNS_SERVING, annotate};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::{ListParams, Patch};
+use kube::api::ListParams;
 use kube::{Api, Client};
 
 use crate::registration::Nodes;
@@ -114,14 +115,8 @@ pub(crate) async fn announce(tasks: &Tasks, resolver: &Resolver, nodes: Api<Node
         .await;
     tasks.spawn("the resolver's announcement", |stop| async move {
         let say = |serving: bool| {
-            let patch = serde_json::json!({"metadata": {"annotations": {coracle_protocol::node::DNS_SERVING: serving.to_string()}}});
-            async {
-                nodes
-                    .patch(&node_name, &Default::default(), &Patch::Merge(patch))
-                    .await
-                    .map(drop)
-                    .map_err(Failure::from)
-            }
+            let (nodes, name) = (&nodes, node_name.as_str());
+            async move { annotate(nodes, name, &BTreeMap::from([(DNS_SERVING, Some(serving.to_string()))])).await }
         };
         stop.run_until_cancelled(repeat("announce this node's resolver", ANNOUNCE_INTERVAL, || say(true))).await;
         let withdraw = async { say(false).await.ok().and(until_others_answer(reader, &node_name).await) };

@@ -31,7 +31,7 @@ impl Layout {
     }
 
     pub(crate) fn server_ca(&self) -> PathBuf {
-        self.dir.join("server-ca.crt")
+        self.dir.join(Authority::Server.bundle_file())
     }
 
     pub(crate) fn trusted_server_cas(&self) -> PathBuf {
@@ -39,7 +39,7 @@ impl Layout {
     }
 
     pub(crate) fn client_ca(&self) -> PathBuf {
-        self.dir.join("client-ca.crt")
+        self.dir.join(Authority::Client.bundle_file())
     }
 
     pub(crate) fn etc(&self, name: &str) -> PathBuf {

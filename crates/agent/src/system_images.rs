@@ -7,17 +7,16 @@ use coracle_components::{Component, Components, Program, Relay, Supply, image};
 use coracle_config::Settings;
 use coracle_host::tasks::Trouble;
 use coracle_pki::Leaf;
-use coracle_protocol::client::{self, Proof, ServerClient};
 use coracle_protocol::node::TRAEFIK_IMAGE;
 use coracle_protocol::watch::summarize;
-use coracle_protocol::{api, routes};
+use coracle_protocol::{api, client, routes};
 use coracle_runtime::Assembler;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::runtime::watcher;
 use serde_json::Value;
 
-use crate::{Error, Node};
+use crate::{Error, Node, link};
 
 /// How soon a failure is tried again, or an image that has gone is put back.
 const INTERVAL: Duration = Duration::from_secs(20);
@@ -37,9 +36,7 @@ impl Node {
         let (dir, layout) = (self.settings.paths.components_dir.clone(), self.layout.clone());
         let url = client::url(&self.balancer_address().to_string(), routes::COMPONENTS);
         Arc::new(move || {
-            let proof = Proof { certificate: Some(&layout.leaf(Leaf::KubeletClient)), token: None };
-            let relay = ServerClient::trusting(&layout.trusted_server_cas(), proof)
-                .map(|client| Relay { client: client.http(), url: url.clone() });
+            let relay = link::as_kubelet(&layout).map(|client| Relay { client: client.http(), url: url.clone() });
             relay.into_iter().fold(Components::new(&dir), Components::through)
         })
     }

@@ -3,8 +3,9 @@
 //! Every query has its own connected socket and a random id, so a forger must guess both port and id.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
+use coracle_protocol::addresses::unspecified_like;
 use hickory_proto::op::{Edns, Header, Message, MessageType, Query, ResponseCode};
 use hickory_proto::serialize::binary::BinDecodable;
 use tokio::net::{TcpStream, UdpSocket};
@@ -42,8 +43,7 @@ async fn send(upstream: SocketAddr, query: &Message) -> io::Result<Message> {
 
 /// `None` if the answer did not arrive whole.
 async fn over_udp(upstream: SocketAddr, query: &Message, bytes: &[u8]) -> io::Result<Option<Message>> {
-    let any: IpAddr = if upstream.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).await?;
+    let socket = UdpSocket::bind((unspecified_like(upstream.ip()), 0)).await?;
     socket.connect(upstream).await?;
     socket.send(bytes).await?;
     let mut buffer = vec![0; MAX_UDP_PAYLOAD.into()];
