@@ -13,6 +13,7 @@ mod images;
 mod layout;
 mod reference;
 mod registries;
+mod reset;
 mod review;
 mod rewriter;
 mod start;
@@ -22,8 +23,9 @@ use std::path::PathBuf;
 pub use self::containerd::{NAMESPACE, found_runtimes};
 pub use self::endpoints::Endpoints;
 pub use self::images::Assembler;
+pub use self::reset::end_foreign_pods;
 pub use self::review::{Review, check, review};
-pub use self::start::{Runtime, STREAMING_PORT, end_foreign_pods, overlay_dir};
+pub use self::start::{Runtime, STREAMING_PORT, overlay_dir};
 
 /// Why the runtime does not start, or does not take a new configuration.
 #[derive(Debug, thiserror::Error)]

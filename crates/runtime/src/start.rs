@@ -1,9 +1,9 @@
-//! The order in which the runtime starts, and the end of pods in a runtime that is not ours.
+//! The order in which the runtime starts.
 
 use std::path::{Path, PathBuf};
 
 use coracle_components::Installed;
-use coracle_config::{Engine, Paths, Settings};
+use coracle_config::{Engine, Settings};
 use coracle_host::cgroups::Cgroups;
 use coracle_host::fs;
 use coracle_host::supervisor::Supervisor;
@@ -65,28 +65,4 @@ pub fn overlay_dir(settings: &Settings) -> Option<PathBuf> {
     let runtime = &settings.node.runtime;
     (runtime.engine == Engine::Containerd && runtime.snapshotter == "overlayfs")
         .then(|| Layout::new(&settings.paths).root())
-}
-
-/// For a reset of a node that last ran on the host's runtime. What stays behind is reported.
-///
-/// The runtime may have others' pods too. Ours are known by the kubelet's folder, if that is ours alone.
-pub async fn end_foreign_pods(paths: &Paths, own_kubelet_dir: Option<&Path>) {
-    let (layout, endpoints) = (Layout::new(paths), Endpoints::last_used(paths));
-    let [socket, _] = endpoints.sockets();
-    if socket == layout.cri_dockerd_socket() {
-        tracing::warn!(
-            "Docker still has the pods' containers. Remedy: \
-             docker rm --force $(docker ps --all --quiet --filter label=io.kubernetes.pod.uid)"
-        );
-    } else if socket != layout.socket {
-        let outcome = match own_kubelet_dir.map(|dir| dir.join("pods")) {
-            Some(pods) => {
-                let is_ours = |uid: &str| !uid.is_empty() && pods.join(uid).exists();
-                Cri::new(&endpoints).remove_pods(is_ours).await.map_err(|error| error.to_string())
-            }
-            None => Err("they cannot be told from another kubelet's".to_owned()),
-        };
-        let Err(error) = outcome else { return };
-        tracing::warn!("pods may be left in the runtime at {}: {error}", socket.display());
-    }
 }
