@@ -7,13 +7,12 @@ use coracle_config::Settings;
 use coracle_host::cgroups::Cgroups;
 use toml::{Table, Value};
 
+use super::CRI;
 use super::drop_ins::{self, merge};
 use super::runtimes::{self, Found};
 use crate::layout::Layout;
 use crate::registries::Credentials;
 use crate::{Error, STREAMING_PORT};
-
-const CRI: &str = "io.containerd.grpc.v1.cri";
 
 /// What the host and its operator add to the configuration.
 pub(crate) struct Additions {

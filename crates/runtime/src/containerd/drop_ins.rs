@@ -8,6 +8,7 @@ use coracle_config::text;
 use coracle_host::fs;
 use toml::{Table, Value};
 
+use super::CRI;
 use crate::Error;
 
 const MAX_FILE_BYTES: usize = 256 << 10;
@@ -17,13 +18,10 @@ const RESERVED: [(&[&str], &str); 8] = [
     (&["state"], "remove it"),
     (&["grpc", "address"], "remove it"),
     (&["imports"], "put each file into this folder"),
-    (&["plugins", "io.containerd.grpc.v1.cri", "sandbox_image"], "use --pause-image"),
-    (&["plugins", "io.containerd.grpc.v1.cri", "registry", "mirrors"], "use registries.yaml"),
-    (
-        &["plugins", "io.containerd.grpc.v1.cri", "registry", "config_path"],
-        "put your folders into certs.d beside this one",
-    ),
-    (&["plugins", "io.containerd.grpc.v1.cri", "containerd", "snapshotter"], "use --snapshotter"),
+    (&["plugins", CRI, "sandbox_image"], "use --pause-image"),
+    (&["plugins", CRI, "registry", "mirrors"], "use registries.yaml"),
+    (&["plugins", CRI, "registry", "config_path"], "put your folders into certs.d beside this one"),
+    (&["plugins", CRI, "containerd", "snapshotter"], "use --snapshotter"),
 ];
 
 /// All `*.toml` files, merged in the order of their names.

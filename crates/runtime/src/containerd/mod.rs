@@ -29,6 +29,8 @@ use crate::{Error, Runtime};
 
 /// The containerd namespace in which the kubelet's images and containers are.
 pub const NAMESPACE: &str = "k8s.io";
+/// The plugin that serves the kubelet.
+const CRI: &str = "io.containerd.grpc.v1.cri";
 
 /// Returns once containerd can start pods. `edits` is told whenever new settings of registries have taken effect.
 pub(crate) async fn start(
