@@ -1,11 +1,11 @@
-//! Clients for the Kubernetes API and for the health endpoints of its programs.
+//! Clients for the Kubernetes API, and common requests to it.
+
+mod probe;
 
 use std::fmt::{self, Debug, Display};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coracle_host::error_chain;
 use coracle_host::reload::Reloaded;
 use futures::FutureExt;
 use kube::api::{Patch, PatchParams};
@@ -14,6 +14,8 @@ use kube::runtime::watcher;
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use self::probe::Probe;
 
 /// The name under which Coracle owns fields of objects.
 pub const FIELD_MANAGER: &str = "coracle";
@@ -58,45 +60,6 @@ fn fixed_client(file: &Kubeconfig, url: Option<&str>) -> Result<Client, tower::B
     // A proxy is for the way out of the cluster, and callers have retry loops of their own.
     (config.proxy_url, config.default_retry) = (None, false);
     Ok(Client::try_from(config)?)
-}
-
-/// Asks a program whether it is healthy.
-#[derive(Clone)]
-pub struct Probe {
-    client: Option<Client>,
-    path: &'static str,
-}
-
-impl Probe {
-    /// Asks with the CA and the identity of a kubeconfig. Without an address there is nobody to ask, and it passes.
-    pub fn new(
-        kubeconfig: &Path,
-        scheme: &str,
-        address: Option<SocketAddr>,
-        path: &'static str,
-    ) -> Result<Self, ClientError> {
-        let Some(address) = address else { return Ok(Self { client: None, path }) };
-        Ok(Self { client: Some(client_at(kubeconfig, Some(format!("{scheme}://{address}")))?), path })
-    }
-
-    /// Succeeds, or says briefly what is not well.
-    pub async fn check(&self) -> Result<(), String> {
-        let Some(client) = &self.client else { return Ok(()) };
-        let request = http::Request::get(self.path).body(Vec::new().into()).map_err(|error| error.to_string())?;
-        let response = client.send(request).await.map_err(|error| Failure::from(error).0)?;
-        let status = response.status();
-        let body = response.into_body().collect_bytes().await.map_err(|error| error_chain(&error))?;
-        if status.is_success() {
-            return Ok(());
-        }
-        let body = String::from_utf8_lossy(&body);
-        let failed: Vec<_> = body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
-        Err(if failed.is_empty() {
-            format!("it answers {status}")
-        } else {
-            format!("not passed: {}", failed.join(", "))
-        })
-    }
 }
 
 /// A failed request, worded for a log: the API's own message, or else the innermost cause.
