@@ -6,6 +6,7 @@ use coracle_host::fs::{self, FileError};
 use serde::{Deserialize, Serialize};
 
 use super::Secrets;
+use super::tokens::{stored_password, token_hash};
 use crate::layout::Layout;
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,6 @@ impl Marker {
 /// The cluster's ID and the token's hash, as far as the files tell them, to label a snapshot with.
 pub(crate) fn labels(layout: &Layout) -> (String, String) {
     let cluster_id = Marker::read(&layout.marker()).ok().flatten().map(|marker| marker.cluster_id);
-    let password = std::fs::read_to_string(layout.token()).ok().and_then(|token| super::server_password(&token).ok());
-    (cluster_id.unwrap_or_default(), password.as_deref().map(super::vault::token_hash).unwrap_or_default())
+    let password = stored_password(&layout.token()).ok().flatten();
+    (cluster_id.unwrap_or_default(), password.as_deref().map(token_hash).unwrap_or_default())
 }

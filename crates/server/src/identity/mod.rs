@@ -7,103 +7,37 @@
 //!
 //! etcd cannot start without certificates, so a copy of the sealed record is kept on disk too.
 
+mod error;
+mod files;
 mod marker;
+mod opened;
 mod plan;
 mod seal;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod vault;
 
-use std::path::{Path, PathBuf};
-
-use coracle_config::{Secret, Settings};
-use coracle_host::fs::{self, FileError};
+use coracle_host::fs;
 use coracle_pki::{Authority, Files, Keyring, Time};
-use coracle_protocol::token::{Credential, Token, TokenError};
+use coracle_protocol::token::Token;
 use serde::{Deserialize, Serialize};
 
+pub use self::error::IdentityError;
+use self::files::{files_to_restore, put_on_disk};
 use self::marker::Marker;
 pub(crate) use self::marker::labels;
-use self::plan::Action;
-use self::seal::UnsealError;
+use self::opened::{Opened, open_as_given};
 pub(crate) use self::seal::{FORMAT as SEAL_FORMAT, scrypt_params};
-use self::vault::Opened;
+use self::tokens::given_password;
+pub(crate) use self::tokens::{GivenTokens, has_other_agent_token, server_password};
 pub(crate) use self::vault::{Held, TokenKind, Vault};
-use crate::datastore::Fault;
 use crate::layout::Layout;
 use crate::raw_keys::{ABSENT, RawKeys};
 use crate::rotation::{CaRotation, Encryption};
 
 /// Outside `/registry`, so the apiserver neither shows nor touches it.
 const KEY: &str = "/coracle/identity";
-
-/// Why the cluster's identity cannot be established.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum IdentityError {
-    #[error("the token cannot be used: {0}")]
-    BadToken(TokenError),
-    #[error(
-        "the token has the form of a bootstrap token, as `coracle token create` makes them; choose another, or give none"
-    )]
-    BootstrapToken,
-    #[error("the agent token is the server token, which opens the cluster's keys; choose another, or give none")]
-    SameTokens,
-    #[error(
-        "{} is missing or damaged, and the datastore is sealed under the token that it held. \
-         Remedy: give the token with --token, or restore the file",
-        .0.display()
-    )]
-    TokenLost(PathBuf),
-    #[error(
-        "the token from {0} is not the one that this cluster's datastore is sealed under. \
-         Remedy: use the cluster's own token, which a server keeps in server/token"
-    )]
-    WrongToken(String),
-    #[error(
-        "{} is missing or empty, yet this folder has held a cluster. Remedy: restore a snapshot with --cluster-reset, \
-         or remove {} to start an empty cluster with the same CAs",
-        database.display(), marker.display()
-    )]
-    DatastoreLost { database: PathBuf, marker: PathBuf },
-    #[error(
-        "the datastore belongs to another cluster than {} names. Remedy: put back this cluster's datastore, \
-         or remove that file and the tls folder beside it to take on the other cluster's identity",
-        .0.display()
-    )]
-    OtherCluster(PathBuf),
-    #[error(
-        "{} is not the one that this cluster was made with. Remedy: move it away, \
-         and the next start restores the cluster's own from the datastore",
-        .0.display()
-    )]
-    Replaced(PathBuf),
-    #[error("the snapshot has no cluster's keys, so Coracle has not taken it. Remedy: choose another")]
-    NoKeys,
-    #[error(
-        "the token from {0} does not open the snapshot. \
-         Remedy: give --token the server token that the cluster had when the snapshot was taken"
-    )]
-    NotTheSnapshotsToken(String),
-    #[error(
-        "the snapshot is of another cluster than this server's. Remedy: choose another snapshot; \
-         or, to put that cluster in this one's place, remove {} and try again",
-        .0.display()
-    )]
-    OtherClustersSnapshot(PathBuf),
-    #[error("the cluster's keys in the datastore are damaged. Remedy: restore the datastore from a backup")]
-    RecordDamaged,
-    #[error("the cluster's keys are stored in format {0}, by a newer Coracle. Remedy: run that release")]
-    NewerFormat(u32),
-    #[error("another server has changed the cluster's keys meanwhile; try again")]
-    Raced,
-    #[error("the datastore did not read or store the cluster's keys")]
-    Datastore(#[from] Fault),
-    #[error(transparent)]
-    Pki(#[from] coracle_pki::Error),
-    #[error(transparent)]
-    File(#[from] FileError),
-}
 
 /// What is sealed in the datastore.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,30 +62,6 @@ pub(crate) struct Secrets {
 impl Secrets {
     fn token_digest(&self, password: &str) -> String {
         coracle_pki::sha256_hex(format!("{}:{password}", self.cluster_id).as_bytes())
-    }
-}
-
-/// The tokens in the settings.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct GivenTokens<'a> {
-    pub(crate) server: Option<&'a str>,
-    pub(crate) agent: Option<&'a str>,
-}
-
-impl<'a> GivenTokens<'a> {
-    pub(crate) fn of(settings: &'a Settings) -> Self {
-        Self {
-            server: settings.token.as_ref().map(Secret::expose),
-            agent: settings.server.agent_token.as_ref().map(Secret::expose),
-        }
-    }
-}
-
-/// The password in a token that a server is to accept.
-pub(crate) fn server_password(token: &str) -> Result<String, IdentityError> {
-    match token.parse::<Token>().map_err(IdentityError::BadToken)?.credential {
-        Credential::Password(password) => Ok(password),
-        Credential::Bootstrap(_) => Err(IdentityError::BootstrapToken),
     }
 }
 
@@ -271,89 +181,4 @@ fn first_record(layout: &Layout, token: Option<&str>, now: Time) -> Result<Opene
     let opened = Opened { sealed: seal::seal(&secrets, &password), secrets, password, revision: ABSENT };
     opened.write_server_token(layout)?;
     Ok(opened)
-}
-
-fn put_on_disk(layout: &Layout, opened: &Opened, now: Time) -> Result<Keyring, IdentityError> {
-    let keyring = Keyring::from_files(&layout.tls(), opened.secrets.tls.clone(), now)?;
-    make_way(layout, &opened.secrets)?;
-    opened.write_files(layout)?;
-    Ok(keyring.write().map(|()| keyring)?)
-}
-
-/// The password in the settings or else on disk, and where it is from.
-fn given_password(layout: &Layout, token: Option<&str>) -> Result<Option<(String, String)>, IdentityError> {
-    Ok(match token {
-        Some(token) => Some((server_password(token)?, "the settings".to_owned())),
-        None => stored_password(&layout.token())?.map(|password| (password, layout.token().display().to_string())),
-    })
-}
-
-fn open_as_given(layout: &Layout, sealed: Vec<u8>, token: Option<&str>) -> Result<Opened, IdentityError> {
-    let (given, origin) = given_password(layout, token)?.ok_or_else(|| IdentityError::TokenLost(layout.token()))?;
-    let (secrets, password) = open(layout, &sealed, &given, &origin)?;
-    if password != given {
-        tracing::warn!("the token from {origin} has been rotated; the present one is in {}", layout.token().display());
-    }
-    Ok(Opened { secrets, password, sealed, revision: ABSENT })
-}
-
-/// Also returns the present token, which is another than `password` if that has been rotated.
-fn open(layout: &Layout, sealed: &[u8], password: &str, origin: &str) -> Result<(Secrets, String), IdentityError> {
-    let after_rotation = || {
-        // The CAs may have moved on by one stage too.
-        let key_files = ["", "next"].map(|dir| layout.tls().join(dir).join(Authority::Client.key_file()));
-        let present = key_files.iter().find_map(|file| seal::handed_over(sealed, &std::fs::read(file).ok()?))?;
-        let secrets = seal::unseal(sealed, &present).ok()?;
-        secrets.retired_tokens.contains(&secrets.token_digest(password)).then_some((secrets, present))
-    };
-    match seal::unseal(sealed, password) {
-        Ok(secrets) => Ok((secrets, password.to_owned())),
-        Err(UnsealError::WrongToken) => after_rotation().ok_or_else(|| IdentityError::WrongToken(origin.to_owned())),
-        Err(UnsealError::Damaged) => Err(IdentityError::RecordDamaged),
-        Err(UnsealError::NewerFormat(format)) => Err(IdentityError::NewerFormat(format)),
-    }
-}
-
-/// Whether `given` is not the agent token that came with the cluster's keys.
-pub(crate) fn has_other_agent_token(layout: &Layout, given: Option<&str>) -> Result<bool, IdentityError> {
-    let Some(given) = given.map(server_password).transpose()? else { return Ok(false) };
-    Ok(stored_password(&layout.agent_token())? != Some(given))
-}
-
-fn stored_password(file: &Path) -> Result<Option<String>, FileError> {
-    Ok(fs::read_optional(file)?.and_then(|bytes| server_password(str::from_utf8(&bytes).ok()?).ok()))
-}
-
-/// The files on disk that differ from the stored ones, with their content, provided that all may be written over.
-fn files_to_restore(layout: &Layout, secrets: &Secrets) -> Result<Vec<(PathBuf, Vec<u8>)>, IdentityError> {
-    let marker = Marker::read(&layout.marker())?;
-    if marker.as_ref().is_some_and(|marker| marker.cluster_id != secrets.cluster_id) {
-        return Err(IdentityError::OtherCluster(layout.marker()));
-    }
-    let disk_is_older = marker.is_some_and(|marker| marker.generation < secrets.generation);
-    let mut restorations = Vec::new();
-    for (name, stored) in &secrets.tls {
-        let path = layout.tls().join(name);
-        let on_disk = fs::read_optional(&path)?.unwrap_or_default();
-        match plan::for_file(&on_disk, stored.as_bytes(), disk_is_older) {
-            Action::Keep => {}
-            Action::Restore => restorations.push((path, on_disk)),
-            Action::Refuse => return Err(IdentityError::Replaced(path)),
-        }
-    }
-    Ok(restorations)
-}
-
-/// Keeps a copy of what the stored files would destroy.
-fn make_way(layout: &Layout, secrets: &Secrets) -> Result<(), IdentityError> {
-    let restorations = files_to_restore(layout, secrets)?;
-    if !restorations.is_empty() && is_established(layout) {
-        let names: Vec<_> = restorations.iter().map(|(path, _)| path.display().to_string()).collect();
-        tracing::warn!("restoring from the datastore what is missing, damaged or outdated: {}", names.join(", "));
-    }
-    for (path, on_disk) in restorations.iter().filter(|(_, on_disk)| !on_disk.is_empty()) {
-        let aside = path.with_added_extension(format!("replaced-{}", &coracle_pki::sha256_hex(on_disk)[..8]));
-        fs::write_atomic(&aside, on_disk, fs::PRIVATE_FILE)?;
-    }
-    Ok(())
 }

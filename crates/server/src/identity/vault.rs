@@ -1,55 +1,18 @@
 //! The cluster's tokens and keys on a running server, which follows what any server changes.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use coracle_host::fs::{self, FileError};
 use coracle_host::tasks::{Tasks, reconcile};
-use coracle_pki::{Authority, Keyring, Time, same_secret};
-use coracle_protocol::token::Token;
+use coracle_pki::{Keyring, Time, same_secret};
 use tokio::sync::watch;
 
 use super::marker::Marker;
-use super::{IdentityError, KEY, Secrets, seal, server_password};
+use super::opened::{Opened, open};
+use super::tokens::{server_password, token_hash};
+use super::{IdentityError, KEY, Secrets, seal};
 use crate::layout::Layout;
 use crate::raw_keys::RawKeys;
-
-/// The sealed record, as it was at one revision.
-#[derive(Clone)]
-pub(super) struct Opened {
-    pub(super) secrets: Secrets,
-    pub(super) password: String,
-    pub(super) sealed: Vec<u8>,
-    pub(super) revision: i64,
-}
-
-impl Opened {
-    fn full_token(&self, user: &str, password: &str) -> String {
-        let bundle = self.secrets.tls.get(&Authority::Server.bundle_file()).map_or("", String::as_str);
-        Token::format_full(&coracle_pki::bundle_hash(bundle), user, password)
-    }
-
-    pub(super) fn write_server_token(&self, layout: &Layout) -> Result<(), FileError> {
-        fs::create_private_dir(&layout.dir)?;
-        fs::write_atomic(&layout.token(), self.full_token("server", &self.password) + "\n", fs::PRIVATE_FILE).map(drop)
-    }
-
-    pub(super) fn write_files(&self, layout: &Layout) -> Result<(), FileError> {
-        self.write_server_token(layout)?;
-        fs::create_private_dir(&layout.tls())?;
-        fs::write_atomic(&layout.sealed_copy(), &self.sealed, fs::PRIVATE_FILE)?;
-        fs::write_atomic(
-            &layout.agent_token(),
-            self.full_token("node", &self.secrets.agent_password) + "\n",
-            fs::PRIVATE_FILE,
-        )?;
-        fs::create_private_dir(&layout.cred())?;
-        let encryption = self.secrets.encryption.clone().unwrap_or_default();
-        fs::write_atomic(&layout.encryption_config(), encryption.config(), fs::PRIVATE_FILE)?;
-        fs::symlink_atomic(Path::new("token"), &layout.token().with_file_name("node-token"))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TokenKind {
@@ -79,10 +42,6 @@ impl Held {
     }
 }
 
-pub(super) fn token_hash(password: &str) -> String {
-    coracle_pki::sha256_hex(password.as_bytes())[..12].to_owned()
-}
-
 pub(crate) struct Vault {
     layout: Layout,
     datastore: RawKeys,
@@ -109,7 +68,7 @@ impl Vault {
     pub(crate) async fn latest(&self) -> Result<Arc<Held>, IdentityError> {
         let (stored, known) = (self.datastore.get(KEY).await?, self.held());
         if let Some(stored) = stored.filter(|stored| stored.revision > known.opened.revision) {
-            let (secrets, password) = super::open(&self.layout, &stored.value, &known.opened.password, "this server")?;
+            let (secrets, password) = open(&self.layout, &stored.value, &known.opened.password, "this server")?;
             self.adopt(Opened { secrets, password, sealed: stored.value.into(), revision: stored.revision })?;
         }
         Ok(self.held())

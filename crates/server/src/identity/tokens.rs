@@ -1,0 +1,56 @@
+//! The tokens that a server is given, in its settings or in its files.
+
+use std::path::Path;
+
+use coracle_config::{Secret, Settings};
+use coracle_host::fs::{self, FileError};
+use coracle_protocol::token::{Credential, Token};
+
+use super::IdentityError;
+use crate::layout::Layout;
+
+/// The tokens in the settings.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GivenTokens<'a> {
+    pub(crate) server: Option<&'a str>,
+    pub(crate) agent: Option<&'a str>,
+}
+
+impl<'a> GivenTokens<'a> {
+    pub(crate) fn of(settings: &'a Settings) -> Self {
+        Self {
+            server: settings.token.as_ref().map(Secret::expose),
+            agent: settings.server.agent_token.as_ref().map(Secret::expose),
+        }
+    }
+}
+
+/// The password in a token that a server is to accept.
+pub(crate) fn server_password(token: &str) -> Result<String, IdentityError> {
+    match token.parse::<Token>().map_err(IdentityError::BadToken)?.credential {
+        Credential::Password(password) => Ok(password),
+        Credential::Bootstrap(_) => Err(IdentityError::BootstrapToken),
+    }
+}
+
+/// The password in the settings or else on disk, and where it is from.
+pub(super) fn given_password(layout: &Layout, token: Option<&str>) -> Result<Option<(String, String)>, IdentityError> {
+    Ok(match token {
+        Some(token) => Some((server_password(token)?, "the settings".to_owned())),
+        None => stored_password(&layout.token())?.map(|password| (password, layout.token().display().to_string())),
+    })
+}
+
+/// Whether `given` is not the agent token that came with the cluster's keys.
+pub(crate) fn has_other_agent_token(layout: &Layout, given: Option<&str>) -> Result<bool, IdentityError> {
+    let Some(given) = given.map(server_password).transpose()? else { return Ok(false) };
+    Ok(stored_password(&layout.agent_token())? != Some(given))
+}
+
+pub(super) fn stored_password(file: &Path) -> Result<Option<String>, FileError> {
+    Ok(fs::read_optional(file)?.and_then(|bytes| server_password(str::from_utf8(&bytes).ok()?).ok()))
+}
+
+pub(super) fn token_hash(password: &str) -> String {
+    coracle_pki::sha256_hex(password.as_bytes())[..12].to_owned()
+}
