@@ -55,7 +55,7 @@ impl Host for MachineHost {
         Box::pin(async move {
             let (name, names) = (&grant.node, &self.routes.names);
             let record = names.record(name).await.map_err(|error| error.to_string())?;
-            if (record.server || record.enrollment.is_some()) && !self.holds_name(grant).await? {
+            if record.is_held() && !self.holds_name(grant).await? {
                 return Err(format!("another node has the name {name}. Remedy: give the Machine another"));
             }
             let keyring = self.routes.vault.latest().await.map_err(|error| error_chain(&error))?.keyring.clone();

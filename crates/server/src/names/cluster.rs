@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coracle_protocol::api::{Failure, within};
+use coracle_protocol::events::{Events, NodeEvent};
 use coracle_protocol::routes::password_secret;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Node, Secret};
@@ -13,7 +14,6 @@ use kube::api::{DeleteParams, ListParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 
 use super::record::{Pending, claim_id};
-use coracle_protocol::events::{Events, NodeEvent};
 
 const SECRET_TYPE: &str = "k3s.cattle.io/node-password";
 const READ_TIME: Duration = Duration::from_secs(10);

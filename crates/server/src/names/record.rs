@@ -21,6 +21,17 @@ pub(crate) struct Record {
     pub(super) registered: bool,
 }
 
+impl Record {
+    /// Whether a server or an agent has the name.
+    pub(crate) fn is_held(&self) -> bool {
+        self.server || self.enrollment.is_some()
+    }
+
+    pub(super) fn is_an_agents(&self) -> bool {
+        self.enrollment.is_some() && !self.server
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pending {
     pub(super) hash: String,
