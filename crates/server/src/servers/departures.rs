@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use coracle_host::tasks::{Tasks, Trouble};
 use coracle_protocol::api::within;
+use coracle_protocol::events::{Events, NodeEvent};
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
@@ -11,7 +12,6 @@ use kube::{Api, Client};
 use super::{Directory, Leaving, Record};
 use crate::datastore::Fault;
 use crate::nodes::Nodes;
-use coracle_protocol::events::{Events, NodeEvent};
 
 const INTERVAL: Duration = Duration::from_secs(30);
 
