@@ -44,7 +44,7 @@ impl Kind {
             has_sqlite: layout.database().exists(),
             has_member: layout.has_member(),
             has_peers: Peers::read(layout).is_some(),
-            knows_others: Peers::read(layout).is_some_and(|peers| peers.others().next().is_some()),
+            knows_others: Peers::read(layout).is_some_and(|peers| peers.knows_others()),
             is_half_joined: layout.join_marker().exists() && !identity::is_established(layout),
         })
     }

@@ -2,12 +2,12 @@
 
 use coracle_host::tasks::{Tasks, wait_for};
 
-use super::members::{self, Member, Peers, peer_address};
+use super::members::{self, Member, peer_address};
+use super::peers::Peers;
 use super::plan::{self, Entry};
 use crate::datastore::Dialer;
 use crate::identity::{self, GivenTokens};
 use crate::join::JoinTarget;
-use crate::layout::Layout;
 use crate::raw_keys::RawKeys;
 use crate::servers::{self, Attendance, Session};
 use crate::startup::Site;
@@ -84,50 +84,8 @@ fn attend(site: &Site, keys: RawKeys, tasks: &Tasks) {
     Session::start(tasks, keys).attend(tasks, &site.settings.node.name, tokio::sync::watch::channel(attendance).1);
 }
 
-/// The way back out for a server whose first start fails once it has a vote, which the others would otherwise miss.
-pub struct Retreat {
-    layout: Layout,
-    name: String,
-    /// If it had a member at the start: its ID, if that was known.
-    earlier: Option<Option<u64>>,
-}
-
-impl Retreat {
-    pub(crate) fn new(layout: &Layout, name: &str) -> Self {
-        Self {
-            layout: layout.clone(),
-            name: name.to_owned(),
-            earlier: layout.has_member().then(|| Peers::read(layout)?.own),
-        }
-    }
-
-    /// Removes this server's member if it has joined in this run. The member must still be running.
-    pub async fn run(&self) {
-        let is_new = |peers: &Peers| self.earlier.is_none_or(|id| id.is_some() && id != peers.own);
-        let peers = Peers::read(&self.layout).filter(|peers| is_new(peers) && peers.others().next().is_some());
-        let Some(peers @ Peers { own: Some(own), .. }) = &peers else { return };
-        let leave = async {
-            let (dialer, others) = (Dialer::to_members(&self.layout)?, Vec::from_iter(peers.others().cloned()));
-            if !self.layout.has_member() || others.iter().all(|other| other.is_learner) {
-                return Ok(());
-            }
-            let keys = through_voters(&dialer, &others);
-            servers::unregister(&keys, &self.name).await?;
-            members::remove(&keys.0, *own).await?;
-            tracing::warn!("this server cannot start, and has left etcd again");
-            Ok::<_, Error>(())
-        };
-        if let Err(error) = leave.await {
-            tracing::warn!(
-                "this server's etcd member stays; if it is not to start again, run `coracle node forget {}` on another: {error}",
-                self.name
-            );
-        }
-    }
-}
-
 /// Every list has a voter.
-fn through_voters(dialer: &Dialer, members: &[Member]) -> RawKeys {
+pub(super) fn through_voters(dialer: &Dialer, members: &[Member]) -> RawKeys {
     let mut voters: Vec<_> = members.iter().filter(|member| !member.is_learner).map(|member| &member.client).collect();
     // Each call makes this anew, and must not always begin with a member that is down.
     fastrand::shuffle(&mut voters);

@@ -1,4 +1,4 @@
-//! etcd's members: the list, changes to it, and the copy on disk.
+//! etcd's members: the list, and changes to it.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,13 +6,11 @@ use coracle_balancer::Backend;
 use coracle_etcd_api::etcdserverpb as pb;
 use coracle_etcd_api::etcdserverpb::cluster_client::ClusterClient;
 use coracle_etcd_api::etcdserverpb::maintenance_client::MaintenanceClient;
-use coracle_host::fs::{self, FileError};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Seen;
 use super::{CLIENT_PORT, PEER_PORT};
 use crate::datastore::{CALL_TIME, CHECK_TIME, Dialer, Etcd, Fault};
-use crate::layout::Layout;
 use crate::raw_keys::RawKeys;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,44 +166,6 @@ pub(super) async fn hand_over(dialer: &Dialer, member: &Member, all: &[Seen]) ->
         tracing::info!("etcd's leadership has passed from {member} to {heir}");
     }
     Ok(())
-}
-
-/// The last true list, by which a server finds its cluster when its join target is gone. It is never passed on.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Peers {
-    format: u32,
-    /// The ID of this server's member.
-    pub(crate) own: Option<u64>,
-    /// The ID of its cluster, once the member has served.
-    pub(super) cluster: Option<u64>,
-    /// The revision to which that cluster was last restored, or 0.
-    #[serde(default)]
-    pub(crate) restored: i64,
-    pub(crate) members: Vec<Member>,
-}
-
-impl Peers {
-    pub(crate) fn new(own: Option<u64>, members: Vec<Member>) -> Self {
-        Self { format: 1, own, cluster: None, restored: 0, members }
-    }
-
-    /// A damaged file is as good as none. It is written again as soon as etcd answers.
-    pub(crate) fn read(layout: &Layout) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(layout.peers()).ok()?).ok()
-    }
-
-    pub(crate) fn write(&self, layout: &Layout) -> Result<(), FileError> {
-        fs::write_atomic(&layout.peers(), serde_json::to_vec_pretty(self).unwrap_or_default(), fs::PRIVATE_FILE)
-            .map(drop)
-    }
-
-    pub(crate) fn own_member(&self) -> Option<&Member> {
-        self.members.iter().find(|member| Some(member.id) == self.own)
-    }
-
-    pub(crate) fn others(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| Some(member.id) != self.own)
-    }
 }
 
 #[cfg(test)]

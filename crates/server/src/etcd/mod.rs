@@ -4,19 +4,22 @@ mod entry;
 mod members;
 mod migration;
 mod monitor;
+mod peers;
 mod plan;
 mod process;
+mod retreat;
 mod space;
 pub(crate) mod upkeep;
 
 use coracle_host::{fs, mounts};
 use tokio_util::sync::CancellationToken;
 
-pub use self::entry::Retreat;
 pub(crate) use self::entry::find_members;
-pub(crate) use self::members::{Member, Peers, list, peer_address, survey};
+pub(crate) use self::members::{Member, list, peer_address, survey};
 use self::monitor::{Exit, Monitor};
+pub(crate) use self::peers::Peers;
 use self::process::Beginning;
+pub use self::retreat::Retreat;
 use crate::datastore::Dialer;
 use crate::layout::Layout;
 use crate::startup::Site;
@@ -59,7 +62,7 @@ pub(crate) async fn start(site: &Site, dialer: &Dialer, removed: CancellationTok
 /// Starts the member, and says whether it is there to stay. If not, it is stopped, and has to be started again.
 async fn run_member(site: &Site, dialer: &Dialer, monitor: &Monitor) -> Result<bool, Error> {
     let (layout, tasks) = (&site.layout, site.tasks.nested("etcd"));
-    let knows_others = Peers::read(layout).is_some_and(|peers| peers.others().next().is_some());
+    let knows_others = Peers::read(layout).is_some_and(|peers| peers.knows_others());
     // While it learns, the others must see that this server is still there.
     let attendance = site.tasks.nested("this server's attendance at its join");
     let members;

@@ -10,7 +10,8 @@ use coracle_host::tasks::Trouble;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::members::{self, Member, Peers, peer_address};
+use super::members::{self, Member, peer_address};
+use super::peers::Peers;
 use super::plan::majority;
 use crate::datastore::{CHECK_TIME, Dialer, Etcd, Fault};
 use crate::join::JoinTarget;
