@@ -80,7 +80,7 @@ async fn run_member(site: &Site, dialer: &Dialer, monitor: &Monitor) -> Result<b
     };
     // The supervisor reuses the arguments, and with a founder's an etcd that had lost its data would found another cluster.
     let is_founder = matches!(beginning, Beginning::New);
-    let spec = process::spec(site, &layout.member_dir(), site.addresses.member_ip, beginning);
+    let spec = process::spec(site, beginning);
     let child = site.supervisor.within(tasks.clone()).spawn(spec)?;
     let is_up = match child.ready(|| monitor.outcome_of_start()).await {
         // A removed member exits.

@@ -1,7 +1,6 @@
 //! etcd's command line.
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::net::SocketAddr;
 
 use coracle_components::Program;
 use coracle_host::supervisor::ChildSpec;
@@ -22,11 +21,11 @@ pub(super) enum Beginning<'a> {
     Resumed,
 }
 
-/// It listens on `ip`, and on loopback.
-pub(super) fn spec(site: &Site, data_dir: &Path, ip: IpAddr, beginning: Beginning) -> ChildSpec {
+/// It listens on the member's address, and on loopback.
+pub(super) fn spec(site: &Site, beginning: Beginning) -> ChildSpec {
     let (name, layout, server) = (&site.settings.node.name, &site.layout, &site.settings.server);
     let url = |scheme, ip, port| format!("{scheme}://{}", SocketAddr::new(ip, port));
-    let local = site.addresses.local_etcd().ip();
+    let (ip, local) = (site.addresses.member_ip, site.addresses.local_etcd().ip());
     let both = |scheme, port| comma_list(std::collections::BTreeSet::from([local, ip].map(|ip| url(scheme, ip, port))));
     let (own_peer, serving, peer) =
         (url("https", ip, PEER_PORT), layout.leaf(Leaf::EtcdServing), layout.leaf(Leaf::EtcdPeer));
@@ -45,7 +44,7 @@ pub(super) fn spec(site: &Site, data_dir: &Path, ip: IpAddr, beginning: Beginnin
     };
     let args = Flags::default()
         .set("name", name)
-        .path("data-dir", data_dir)
+        .path("data-dir", layout.member_dir())
         .set("initial-cluster", members)
         .set("initial-cluster-state", state)
         // It goes into the cluster's ID, by which members tell their own cluster from an earlier one at the same addresses.
