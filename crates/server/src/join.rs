@@ -83,7 +83,7 @@ impl<'a> JoinTarget<'a> {
     fn client(&self) -> Result<ServerClient, Error> {
         let read = |path: std::path::PathBuf| std::fs::read_to_string(&path).at("read", path);
         let token: Token = read(self.layout.token())?.parse().map_err(identity::IdentityError::BadToken)?;
-        let trust = self.layout.tls().join(Authority::Server.trust_file());
+        let trust = self.layout.trust(Authority::Server);
         Ok(ServerClient::trusting(&trust, Proof { certificate: None, token: Some(("server", &token.credential)) })?)
     }
 }

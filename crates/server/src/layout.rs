@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use coracle_config::Settings;
-use coracle_pki::{Leaf, LeafFiles};
+use coracle_pki::{Authority, Leaf, LeafFiles};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
@@ -78,6 +78,11 @@ impl Layout {
 
     pub(crate) fn tls(&self) -> PathBuf {
         self.dir.join("tls")
+    }
+
+    /// The file with all CAs that are trusted in this role.
+    pub(crate) fn trust(&self, authority: Authority) -> PathBuf {
+        self.tls().join(authority.trust_file())
     }
 
     pub(crate) fn leaf(&self, leaf: Leaf) -> LeafFiles {

@@ -45,7 +45,7 @@ impl Site {
     /// Calls the other servers as one of them.
     pub(crate) fn peer_client(&self) -> Result<ServerClient, Error> {
         let proof = Proof { certificate: Some(&self.layout.leaf(Leaf::Supervisor)), token: None };
-        Ok(ServerClient::trusting(&self.layout.tls().join(Authority::Server.trust_file()), proof)?)
+        Ok(ServerClient::trusting(&self.layout.trust(Authority::Server), proof)?)
     }
 
     /// Serves a balancer, and its metrics, until the tasks stop.

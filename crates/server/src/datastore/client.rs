@@ -139,7 +139,7 @@ impl Dialer {
 
     /// To the members of an etcd that has this cluster's CAs.
     pub(crate) fn to_members(layout: &Layout) -> Result<Self, Error> {
-        let ca = layout.tls().join(Authority::EtcdServer.trust_file());
+        let ca = layout.trust(Authority::EtcdServer);
         Self::new(Some(&ca), Some(&layout.leaf(Leaf::EtcdClient)), false)
     }
 

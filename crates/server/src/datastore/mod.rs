@@ -47,8 +47,7 @@ impl Datastore {
                 (etcd, flags, None)
             }
             _ => {
-                let (ca, client) =
-                    (layout.tls().join(Authority::EtcdServer.trust_file()), layout.leaf(Leaf::EtcdClient));
+                let (ca, client) = (layout.trust(Authority::EtcdServer), layout.leaf(Leaf::EtcdClient));
                 let (dialer, local) = (Dialer::to_members(layout)?, site.addresses.local_etcd());
                 // Before the start, which waits for a quorum.
                 let own = dialer.to([&local.into()]);

@@ -23,7 +23,7 @@ use crate::nodes::Nodes;
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 pub(crate) fn kubelets(layout: &Layout, hub: Hub, nodes: Nodes) -> Result<Kubelets, TlsError> {
-    let (own, authorities) = (layout.leaf(Leaf::ApiserverClient), layout.tls().join(Authority::Kubelet.trust_file()));
+    let (own, authorities) = (layout.leaf(Leaf::ApiserverClient), layout.trust(Authority::Kubelet));
     let connector = Reloaded::new(own.paths().into_iter().chain([authorities.clone()]).collect(), move || {
         let (chain, key) = own.read()?;
         let config =

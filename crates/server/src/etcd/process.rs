@@ -58,11 +58,11 @@ pub(super) fn spec(site: &Site, beginning: Beginning) -> ChildSpec {
         .set("listen-metrics-urls", metrics)
         .set("socket-reuse-address", true)
         .set("client-cert-auth", true)
-        .path("trusted-ca-file", layout.tls().join(Authority::EtcdServer.trust_file()))
+        .path("trusted-ca-file", layout.trust(Authority::EtcdServer))
         .path("cert-file", serving.certificate)
         .path("key-file", serving.key)
         .set("peer-client-cert-auth", true)
-        .path("peer-trusted-ca-file", layout.tls().join(Authority::EtcdPeer.trust_file()))
+        .path("peer-trusted-ca-file", layout.trust(Authority::EtcdPeer))
         .path("peer-cert-file", peer.certificate)
         .path("peer-key-file", peer.key)
         // The peer CA signs for servers alone, and a host may dial from another address than the one it is known by.

@@ -37,7 +37,7 @@ impl Server {
             settings: settings.clone(),
             client: self.client.clone(),
             api_url: addresses.local_url(),
-            server_cas: layout.tls().join(Authority::Server.trust_file()),
+            server_cas: layout.trust(Authority::Server),
             components: self.components(),
         });
         if let Some(address) = addresses.metrics_api {
