@@ -14,11 +14,12 @@ use coracle_protocol::client::{Proof, ServerClient};
 use coracle_protocol::metrics::Metrics;
 use tokio::net::TcpListener;
 
-use crate::datastore::{Datastore, Kind};
+use crate::datastore::{Datastore, Kind, sqlite};
 use crate::identity::{self, GivenTokens, Vault};
 use crate::issuer::Issuer;
 use crate::join::JoinTarget;
 use crate::layout::Layout;
+use crate::raw_keys::RawKeys;
 use crate::servers::Marks;
 use crate::upgrade::Upgrade;
 use crate::{Addresses, Error, Retreat, Server, recovery, rotation, servers};
@@ -140,36 +141,34 @@ async fn keys_for_etcd(settings: &Settings, layout: &Layout) -> Result<Arc<Keyri
     // No rotation waits for a server that has only begun to join, so the keys that it took then may be long gone.
     let has_only_begun = layout.join_marker().exists() && !identity::is_established(layout) && !layout.peers().exists();
     let starts_over = has_only_begun && token.is_some();
-    let keyring = match (identity::keys_at_hand(layout, token, Time::now_utc()), JoinTarget::of(settings)) {
-        (Ok(Some(keyring)), _) if !starts_over => Ok(keyring),
-        (Ok(Some(keyring)), None) => Ok(keyring),
-        (_, Some(target)) => {
-            let sealed =
-                wait_for("the server to join", || async { Error::passing(target.sealed_keys().await) }).await?;
-            if starts_over {
-                mounts::remove_tree(&layout.tls())?;
-            }
-            let keyring = identity::take_keys(layout, sealed, token, Time::now_utc())?;
-            fs::write_atomic(&layout.join_marker(), "", fs::PRIVATE_FILE)?;
-            Ok(keyring)
+    let at_hand = identity::keys_at_hand(layout, token, Time::now_utc());
+    if let Some(target) = JoinTarget::of(settings)
+        && (starts_over || !matches!(at_hand, Ok(Some(_))))
+    {
+        let sealed = wait_for("the server to join", || async { Error::passing(target.sealed_keys().await) }).await?;
+        if starts_over {
+            mounts::remove_tree(&layout.tls())?;
         }
-        (Err(error), None) => Err(error.into()),
+        let keyring = identity::take_keys(layout, sealed, token, Time::now_utc())?;
+        fs::write_atomic(&layout.join_marker(), "", fs::PRIVATE_FILE)?;
+        return Ok(Arc::new(keyring));
+    }
+    match at_hand? {
+        Some(keyring) => Ok(Arc::new(keyring)),
         // After a rebuild from the database and the token alone, or a first start on SQLite that was cut short.
-        (Ok(None), None) if layout.database().exists() => {
+        None if layout.database().exists() => {
             let tasks = Tasks::default();
-            let keys =
-                crate::raw_keys::RawKeys(crate::datastore::sqlite::start(layout, &tasks, &Metrics::default()).await?);
+            let keys = RawKeys(sqlite::start(layout, &tasks, &Metrics::default()).await?);
             let established = identity::establish(layout, &keys, token, Time::now_utc()).await;
             tasks.stop().await;
-            return Ok(established?.held().keyring.clone());
+            Ok(established?.held().keyring.clone())
         }
-        (Ok(None), None) if layout.has_member() => Err(Error::Invalid(format!(
+        None if layout.has_member() => Err(Error::Invalid(format!(
             "{} is lost, and etcd cannot start without it. Remedy: restore it from a backup, or give --server and --token",
             layout.tls().display()
         ))),
-        (Ok(None), None) => Ok(identity::make_keys(layout, token, Time::now_utc())?),
-    };
-    keyring.map(Arc::new)
+        None => Ok(Arc::new(identity::make_keys(layout, token, Time::now_utc())?)),
+    }
 }
 
 async fn take_place(site: &Site, datastore: &Datastore) -> Result<Vault, Error> {
