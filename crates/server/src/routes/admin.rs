@@ -10,8 +10,6 @@ use serde::de::DeserializeOwned;
 use super::{Refusal, Routes, certificates};
 use crate::front_door::reply::{self, Reply};
 use crate::names::NameError;
-use crate::recovery::CleanupError;
-use crate::rotation::RotationError;
 
 pub(super) enum Order {
     ListNames,
@@ -88,21 +86,4 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let complaint =
         |error: serde_json::Error| format!("the body is not what this route takes, at column {}", error.column());
     serde_json::from_slice(body).map_err(|error| Refusal(StatusCode::BAD_REQUEST, complaint(error)))
-}
-
-impl From<CleanupError> for Refusal {
-    fn from(error: CleanupError) -> Self {
-        let is_callers = matches!(error, CleanupError::NotRestored | CleanupError::Unknown(_));
-        Self(if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE }, error.to_string())
-    }
-}
-
-impl From<RotationError> for Refusal {
-    fn from(error: RotationError) -> Self {
-        match error {
-            RotationError::Refused(reason) => Self(StatusCode::BAD_REQUEST, reason),
-            RotationError::Identity(error) => error.into(),
-            other => Self(StatusCode::SERVICE_UNAVAILABLE, other.to_string()),
-        }
-    }
 }

@@ -9,6 +9,7 @@ mod certificates;
 mod fleet;
 mod limit;
 mod parts;
+mod refusal;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -32,13 +33,14 @@ use k8s_openapi::api::core::v1::Secret;
 pub(crate) use self::archives::executable_digest;
 use self::auth::Credential;
 use self::limit::Failures;
+use self::refusal::Refusal;
 use crate::availability::{ApiServers, Readiness};
 use crate::etcd;
 use crate::front_door::Visitor;
 use crate::front_door::reply::{self, Reply};
-use crate::identity::{IdentityError, TokenKind, Vault};
+use crate::identity::{TokenKind, Vault};
 use crate::issuer::Issuer;
-use crate::names::{NameError, Registry};
+use crate::names::Registry;
 use crate::recovery::Cleaner;
 use crate::rotation::Rotations;
 use crate::servers::Directory;
@@ -77,35 +79,6 @@ pub(crate) struct Routes {
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct MemberList {
     pub(crate) members: Vec<etcd::Member>,
-}
-
-/// A status, and words for the operator at the other end.
-struct Refusal(StatusCode, String);
-
-impl From<NameError> for Refusal {
-    fn from(error: NameError) -> Self {
-        let code = match error {
-            NameError::Unknown(_) => StatusCode::NOT_FOUND,
-            NameError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            NameError::Lapsed(_) => StatusCode::UNAUTHORIZED,
-            NameError::Taken { .. } => NAME_TAKEN,
-            NameError::OfServer(_) | NameError::Own(_) => StatusCode::CONFLICT,
-        };
-        Self(code, error.to_string())
-    }
-}
-
-impl From<IdentityError> for Refusal {
-    fn from(error: IdentityError) -> Self {
-        let code = match error {
-            IdentityError::BadToken(_) | IdentityError::BootstrapToken | IdentityError::SameTokens => {
-                StatusCode::BAD_REQUEST
-            }
-            IdentityError::Datastore(_) | IdentityError::Raced => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(code, coracle_host::error_chain(&error))
-    }
 }
 
 impl Routes {
