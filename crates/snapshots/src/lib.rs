@@ -11,6 +11,7 @@ mod cluster;
 mod content;
 mod error;
 mod folder;
+mod job;
 mod metrics;
 mod name;
 mod operations;

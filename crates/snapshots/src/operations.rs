@@ -1,51 +1,16 @@
 //! Carries out a request. A store that fails does not keep the work from the other.
 
-use coracle_config::snapshots::{self, S3Flags};
+use coracle_config::snapshots;
 use serde_json::{Value, json};
 
 use crate::folder::Folder;
+use crate::job::{Job, Tally, prune_store};
 use crate::name::FileName;
 use crate::origin::Owner;
 use crate::records::resource::ETCDSnapshotFile;
 use crate::store::Store;
 use crate::wire::{Changes, DEFAULT_NAME, Listing, Operation, Request};
-use crate::{Error, Snapshots, blocking, retention};
-
-/// Where and how to work.
-pub(crate) struct Job {
-    pub folder: Folder,
-    pub s3: Option<S3Flags>,
-    pub compress: bool,
-    pub retention: usize,
-    /// Whether a save is followed by pruning.
-    pub prunes: bool,
-}
-
-/// What has come of a job so far.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub changes: Changes,
-    pub failures: Vec<Error>,
-}
-
-impl Tally {
-    pub fn note<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {
-        outcome.map_err(|error| self.failures.push(error)).ok()
-    }
-
-    pub fn finish(self) -> Result<Changes, Error> {
-        let Self { changes, failures } = self;
-        let done = match (&changes.created[..], &changes.deleted[..]) {
-            _ if failures.is_empty() => return Ok(changes),
-            ([name], _) => format!("{name} is saved in the local folder, but "),
-            ([name, ..], _) => format!("{name} is saved, but "),
-            ([], []) => String::new(),
-            ([], [name]) => format!("one copy of {name} is deleted, but "),
-            ([], names) => format!("{} files are deleted, but ", names.len()),
-        };
-        Err(Error::Partly { done, failures })
-    }
-}
+use crate::{Error, Snapshots, blocking};
 
 impl Snapshots {
     pub(crate) async fn perform(&self, request: Request) -> Result<Value, Error> {
@@ -58,15 +23,8 @@ impl Snapshots {
         })
     }
 
-    /// By the server's own settings.
-    pub(crate) fn own_job(&self) -> Job {
-        let settings = &self.settings;
-        let (folder, s3) = (Folder::new(&settings.dir, &self.paths), settings.s3.clone());
-        Job { folder, s3, compress: settings.compress, retention: settings.retention, prunes: true }
-    }
-
     fn job(&self, request: &Request) -> Result<Job, Error> {
-        let own = self.own_job();
+        let own = Job::of(&self.settings, &self.paths);
         let folder = match request.dir.as_deref().filter(|dir| !dir.as_os_str().is_empty()) {
             None => own.folder,
             Some(dir) if dir.is_absolute() => Folder::new(dir, &self.paths),
@@ -127,10 +85,7 @@ impl Snapshots {
         let (_turn, mut tally) = (self.turn.lock().await, Tally::default());
         let stores = self.stores(job, &mut tally).await;
         for store in &stores {
-            for file in &files {
-                let Some(was_there) = tally.note(store.delete(file).await) else { break };
-                tally.changes.deleted.extend(was_there.then(|| file.to_string()));
-            }
+            tally.delete(store, files.iter().collect()).await;
             self.backlog.changed(store.clone());
         }
         // After a failure it is not known what there is.
@@ -140,29 +95,6 @@ impl Snapshots {
             tally.failures.extend(unknown.map(|name| Error::NotFound { name, places: places.clone() }));
         }
         tally.finish()
-    }
-}
-
-/// Stops at the store's first failure.
-pub(crate) async fn prune_store(
-    store: &Store,
-    job: &Job,
-    owner: &Owner,
-    name: &str,
-    fresh: Option<&FileName>,
-    tally: &mut Tally,
-) {
-    let keep = match store {
-        Store::Local(_) => job.retention,
-        Store::S3(bucket) => bucket.settings.retention.unwrap_or(job.retention),
-    };
-    if keep == 0 {
-        return;
-    }
-    let snapshots = tally.note(store.list().await).unwrap_or_default();
-    for file in retention::surplus(&snapshots, owner, name, keep, fresh) {
-        let Some(was_there) = tally.note(store.delete(file).await) else { return };
-        tally.changes.deleted.extend(was_there.then(|| file.to_string()));
     }
 }
 

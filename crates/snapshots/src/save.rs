@@ -7,8 +7,8 @@ use coracle_host::error_chain;
 use futures::Stream;
 
 use crate::folder::Folder;
+use crate::job::{Job, Tally, prune_store};
 use crate::name::FileName;
-use crate::operations::{Job, Tally, prune_store};
 use crate::origin::{Origin, Owner};
 use crate::records::resource::ETCDSnapshotFile;
 use crate::store::{Extra, Snapshot, Store};

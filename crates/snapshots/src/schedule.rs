@@ -7,6 +7,8 @@ use coracle_config::snapshots::Schedule;
 use coracle_host::error_chain;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::folder::Folder;
+use crate::job::Job;
 use crate::{Error, Snapshots, blocking, now};
 
 /// How soon a change of the clock is noticed.
@@ -28,17 +30,15 @@ impl Snapshots {
                 Schedule::Calendar { .. } => wait_by_clock(schedule).await,
             }
             last = Instant::now();
+            let job = Job::of(&self.settings, &self.paths);
             // A save logs its own failure.
-            let _ = self
-                .clone()
-                .detached(|this| async move { this.save(&this.own_job(), &this.settings.name).await })
-                .await;
+            let _ = self.clone().detached(|this| async move { this.save(&job, &this.settings.name).await }).await;
         }
     }
 
     async fn sweep_folder(&self) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
-        let (folder, owner) = (self.own_job().folder, self.owner().await?);
+        let (folder, owner) = (Folder::new(&self.settings.dir, &self.paths), self.owner().await?);
         blocking(move || Ok(folder.sweep(&owner)?)).await
     }
 }

@@ -7,8 +7,7 @@ use futures::stream::BoxStream;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use crate::folder::Folder;
-use crate::operations::{Job, Tally, prune_store};
+use crate::job::{Job, Tally, prune_store};
 use crate::origin::Owner;
 use crate::save::write_locally;
 use crate::store::{Extra, Store};
@@ -30,8 +29,7 @@ pub async fn save_before_upgrade(
     (cluster_id, token_hash): (String, String),
     source: Source,
 ) -> Result<std::path::PathBuf, Error> {
-    let (folder, own) = (Folder::new(&settings.snapshots.dir, &settings.paths), &settings.snapshots);
-    let job = Job { folder: folder.clone(), s3: None, compress: own.compress, retention: own.retention, prunes: true };
+    let job = Job { s3: None, ..Job::of(&settings.snapshots, &settings.paths) };
     let owner = Owner::load(&settings.paths, &settings.node.name, &cluster_id)?;
     let bytes = async {
         Ok(match source {
@@ -41,6 +39,7 @@ pub async fn save_before_upgrade(
     };
     let snapshot = write_locally(&job, &owner, owner.origin(NAME, now(), token_hash), Extra::new(), bytes).await?;
     // An old one that stays is no reason to refuse the upgrade.
-    prune_store(&Store::Local(folder.clone()), &job, &owner, NAME, Some(&snapshot.file), &mut Tally::default()).await;
-    Ok(folder.path(&snapshot.file))
+    prune_store(&Store::Local(job.folder.clone()), &job, &owner, NAME, Some(&snapshot.file), &mut Tally::default())
+        .await;
+    Ok(job.folder.path(&snapshot.file))
 }
