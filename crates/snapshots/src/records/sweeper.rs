@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use coracle_host::tasks::reconcile;
 use coracle_protocol::api::{self, Failure};
-use kube::api::{DeleteParams, ListParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
@@ -41,7 +41,7 @@ pub(crate) async fn sweep(client: Client, servers: watch::Receiver<BTreeSet<Stri
             absences.lock().unwrap_or_else(PoisonError::into_inner).overdue(holders, &servers, Instant::now());
         for (holder, name) in &held {
             if overdue.contains(*holder) {
-                api::found(records.delete(name, &DeleteParams::default()).await)?;
+                api::delete(records, name).await?;
                 tracing::info!("deleted the record {name}, since {holder} is no longer a server");
             }
         }
