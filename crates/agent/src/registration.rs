@@ -77,12 +77,51 @@ pub(crate) fn believed_ranges(
     tasks.spawn_loop("the nodes' ranges", async move {
         nodes.mark_changed();
         while nodes.changed().await.is_ok() {
-            let mut all = nodes.borrow().clone().unwrap_or_default();
-            let peers = topology(all.clone(), &own_name, &pod_ranges).peers;
-            all.retain(|name, node| *name == own_name || peers.contains(&node.member));
-            let ranges = all.into_iter().map(|(name, node)| (name, node.member.ranges)).collect();
+            let ranges = believed(nodes.borrow().clone().unwrap_or_default(), &own_name, &pod_ranges);
             sender.send_if_modified(|known| std::mem::replace(known, ranges) != *known);
         }
     });
     receiver
+}
+
+fn believed(
+    nodes: BTreeMap<String, Registration>,
+    own_name: &str,
+    pod_ranges: &[IpNet],
+) -> BTreeMap<String, Vec<IpNet>> {
+    let mut peers = topology(nodes.clone(), own_name, pod_ranges).peers.into_iter().peekable();
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_key(|(_, node)| node.created);
+    // Each peer vouches for one node, the oldest: a later one may have copied all its claims.
+    nodes.retain(|(name, node)| name == own_name || peers.next_if_eq(&node.member).is_some());
+    nodes.into_iter().map(|(name, node)| (name, node.member.ranges)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_copies_an_older_ones_claims_is_not_believed() {
+        let node = |(name, second, range): (&str, i64, &str)| {
+            let registration = Registration {
+                uid: None,
+                created: Timestamp::from_second(second).ok(),
+                member: Member { ranges: vec![range.parse().unwrap()], carrier_ips: Vec::new() },
+                sources: Vec::new(),
+                not_ready: None,
+                internal_ips: Vec::new(),
+                notices: BTreeMap::new(),
+            };
+            (name.to_owned(), registration)
+        };
+        let nodes = [
+            ("copy", 3, "10.42.1.0/24"),
+            ("later", 4, "10.42.2.0/24"),
+            ("original", 1, "10.42.1.0/24"),
+            ("own", 2, "10.42.0.0/24"),
+        ];
+        let believed = believed(nodes.map(node).into(), "own", &["10.42.0.0/16".parse().unwrap()]);
+        assert_eq!(Vec::from_iter(believed.keys()), ["later", "original", "own"]);
+    }
 }
