@@ -67,7 +67,10 @@ pub fn run(flavor: Flavor, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     std::env::set_current_dir("/")?;
 
     let service = match &earlier {
-        Some(earlier) if Service::is_unspecified(&words) && earlier.systemd_dir.join(&earlier.unit).exists() => {
+        Some(earlier)
+            if Service::is_unspecified(&words, std::env::vars_os())
+                && earlier.systemd_dir.join(&earlier.unit).exists() =>
+        {
             if matches.value_source("type") == Some(ValueSource::CommandLine) {
                 eprintln!("Warning: the unit stays as it is. To change its type, give its role and flags again.");
             }

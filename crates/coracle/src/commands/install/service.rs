@@ -50,9 +50,9 @@ impl Service {
     }
 
     /// Whether nothing was asked for, not even a role.
-    pub fn is_unspecified(words: &[String]) -> bool {
+    pub fn is_unspecified(words: &[String], environment: impl IntoIterator<Item = (OsString, OsString)>) -> bool {
         let is_setting = |name: &str| KEPT_PREFIXES[..2].iter().any(|prefix| name.starts_with(prefix));
-        words.is_empty() && !kept(std::env::vars_os()).unwrap_or_default().keys().any(|name| is_setting(name))
+        words.is_empty() && kept(environment).is_ok_and(|variables| !variables.keys().any(|name| is_setting(name)))
     }
 
     /// Makes the checks that its start will make of its settings, and returns those.
@@ -145,6 +145,13 @@ mod tests {
         }
         assert_eq!(agent.variables(), "CORACLE_TOKEN=\"a\\\"\\$b\\\\\"\nK3S_URL=\"https://s1:6443\"\nno_proxy=\"a\"\n");
         assert_eq!(service(&["server"], &variables).unwrap().role, Role::Server);
+    }
+
+    #[test]
+    fn a_variable_that_cannot_be_kept_is_not_taken_for_silence() {
+        let is_unspecified = |name: &str, value: &str| Service::is_unspecified(&[], [(name.into(), value.into())]);
+        assert!(is_unspecified("HTTP_PROXY", "http://proxy"));
+        assert!(!is_unspecified("K3S_TOKEN", "a") && !is_unspecified("K3S_TOKEN", "a\nb"));
     }
 
     #[test]
