@@ -34,7 +34,7 @@ async fn start(daemon: &mut Daemon, settings: &Settings) -> anyhow::Result<()> {
             "the cluster's settings or its record of this node have changed; restarting the node, but not its pods"
         );
         daemon.reporter.set_phase(Phase::Starting, joiner.name());
-        std::mem::take(&mut daemon.tasks).stop().await;
+        daemon.tasks.clone().stop().await;
     }
 }
 

@@ -66,7 +66,7 @@ async fn start(daemon: &mut Daemon, mut settings: Settings) -> anyhow::Result<()
                 "this server has been removed from the cluster. Restart Coracle to join again, or run `coracle reset`"
             );
             daemon.reporter.set_phase(Phase::Removed, &settings.node.name);
-            std::mem::take(&mut daemon.tasks).stop().await;
+            daemon.tasks.clone().stop().await;
             Ok(())
         }
     }

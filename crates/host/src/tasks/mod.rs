@@ -62,17 +62,31 @@ impl Tasks {
         nested
     }
 
-    /// Stops the tasks one by one, the newest first.
+    /// Stops the tasks one by one, the newest first. If this is cancelled, those that still run stay in the list.
     pub async fn stop(self) {
         let tasks = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        for Task { name, stop, mut handle } in tasks.into_iter().rev() {
+        let mut running = Stopping { list: self, tasks };
+        while let Some(Task { name, stop, handle }) = running.tasks.last_mut() {
             tracing::debug!("stopping {name}");
             stop.cancel();
-            if tokio::time::timeout(STOP_DEADLINE, &mut handle).await.is_err() {
+            if tokio::time::timeout(STOP_DEADLINE, &mut *handle).await.is_err() {
                 tracing::warn!("{name} did not stop within {} s", STOP_DEADLINE.as_secs());
                 handle.abort();
             }
+            running.tasks.pop();
         }
+    }
+}
+
+/// The tasks that a stop has yet to end.
+struct Stopping {
+    list: Tasks,
+    tasks: Vec<Task>,
+}
+
+impl Drop for Stopping {
+    fn drop(&mut self) {
+        self.list.0.lock().unwrap_or_else(PoisonError::into_inner).splice(..0, self.tasks.drain(..));
     }
 }
 
@@ -94,5 +108,20 @@ mod tests {
         }
         tasks.stop().await;
         assert_eq!(*events.lock().unwrap(), ["kubelet", "kubelet", "apiserver", "apiserver", "store", "store"]);
+    }
+
+    #[tokio::test]
+    async fn a_stop_that_is_cancelled_leaves_the_rest_to_the_next() {
+        let (tasks, may_end, has_ended) = (Tasks::default(), CancellationToken::new(), CancellationToken::new());
+        let ended = has_ended.clone();
+        tasks.spawn("older", |stop| async move {
+            stop.cancelled().await;
+            ended.cancel();
+        });
+        tasks.spawn("slow", |_| may_end.clone().cancelled_owned());
+        tokio::time::timeout(Duration::ZERO, tasks.clone().stop()).await.unwrap_err();
+        may_end.cancel();
+        tasks.stop().await;
+        assert!(has_ended.is_cancelled());
     }
 }
