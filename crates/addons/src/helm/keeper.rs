@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use super::install::{self, Deployed};
-use super::order::{Obstacle, Order, Release};
+use super::order::{Obstacle, Order, Release, wants_config_maps};
 use super::plan::Policy;
 use super::resources::{HelmChart, Status};
 use super::session::Session;
@@ -149,8 +149,10 @@ impl Keeper {
                 if !warnings.is_empty() {
                     self.addons.events().warn(&chart.object_ref(&()), "ChartWarning", warnings.join("; "));
                 }
+                let is_in_config_maps = Some(wants_config_maps(chart));
                 let change = |status: &mut Status| {
                     (status.revision, status.warnings) = (revision, warnings);
+                    status.is_in_config_maps = is_in_config_maps;
                     note_hash(status);
                 };
                 self.report(chart, State::Deployed, &format!("revision {revision} is deployed"), change).await

@@ -41,19 +41,25 @@ impl Release {
             timeout: Some(timeout)
                 .filter(|time| !time.is_zero() && *time <= MAX_TIMEOUT)
                 .ok_or("spec.timeout must be up to 1h")?,
+            in_config_maps: wants_config_maps(chart),
             ..Self::last_installed(chart)
         })
     }
 
     /// Also for a chart whose spec has since become invalid.
     pub(super) fn last_installed(chart: &HelmChart) -> Self {
+        let status = chart.status.clone().unwrap_or_default();
         Self {
             name: chart.name_any(),
-            namespace: chart.status.as_ref().map(|status| status.release_namespace.clone()).unwrap_or_default(),
-            in_config_maps: chart.spec.driver.eq_ignore_ascii_case("configmap"),
+            namespace: status.release_namespace,
+            in_config_maps: status.is_in_config_maps.unwrap_or_else(|| wants_config_maps(chart)),
             timeout: coracle_config::parse_duration(&chart.spec.timeout).unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
         }
     }
+}
+
+pub(super) fn wants_config_maps(chart: &HelmChart) -> bool {
+    chart.spec.driver.eq_ignore_ascii_case("configmap")
 }
 
 /// Values as files, so that none is in a list of processes, and the flags that name them, the weakest first.
@@ -184,6 +190,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_release_is_sought_where_it_was_deployed_though_its_driver_has_changed() {
+        let chart = json!({
+            "metadata": {"name": "web", "namespace": "shop"},
+            "spec": {"driver": "configmap"},
+            "status": {"releaseNamespace": "shop", "isInConfigMaps": false},
+        });
+        let chart: HelmChart = serde_json::from_value(chart).unwrap();
+        assert!(Release::of(&chart).unwrap().in_config_maps && !Release::last_installed(&chart).in_config_maps);
+    }
 
     #[test]
     fn text_goes_by_files_and_a_key_cannot_name_one() {

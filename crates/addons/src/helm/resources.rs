@@ -131,6 +131,9 @@ pub(super) struct Status {
     pub(super) config_hash: String,
     /// Where the release is, or may be.
     pub(super) release_namespace: String,
+    /// Whether the deployed revision's record is a ConfigMap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) is_in_config_maps: Option<bool>,
     /// The release's revision.
     pub(super) revision: i64,
     /// The lines of the chart's notes that are warnings.
