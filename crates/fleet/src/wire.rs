@@ -68,6 +68,9 @@ pub(crate) struct Order {
 pub(crate) struct Report {
     pub(crate) progress: Progress,
     pub(crate) facts: Option<Facts>,
+    /// Whether the agent has yet to store the manager's CAs, by which it dials.
+    #[serde(default)]
+    pub(crate) lacks_cas: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

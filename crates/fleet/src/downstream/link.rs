@@ -148,6 +148,7 @@ impl Agent {
             secret.data = registration.to_secret(self.verifier).data;
             secrets.replace(name, &Default::default(), &secret).await?;
         }
+        self.stored_cas.send_replace(registration.manager.cas);
         Ok(())
     }
 

@@ -53,6 +53,8 @@ pub struct Agent {
     progression: Mutex<Option<Progression>>,
     relay: Relay,
     manager: watch::Sender<Whereabouts>,
+    /// The manager's CAs as the registration has them.
+    stored_cas: watch::Sender<String>,
 }
 
 impl Agent {
@@ -65,6 +67,7 @@ impl Agent {
             cas: Box::new(cas),
             progression: Mutex::default(),
             manager: watch::Sender::default(),
+            stored_cas: watch::Sender::default(),
         })
     }
 

@@ -88,7 +88,7 @@ impl Agent {
         // The first report that says "verified" must also say where the servers are.
         let progress =
             if progress == Progress::Verified && state.facts_told.is_none() { Progress::Busy } else { progress };
-        Ok(Report { progress, facts })
+        Ok(Report { progress, facts, lacks_cas: *self.stored_cas.borrow() != state.wish.settings.manager.cas })
     }
 
     fn begin(&self) -> Progression {
@@ -185,6 +185,17 @@ fn renewal(seen: Option<&str>, limit: Option<u32>, now: Timestamp) -> Option<Str
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_agent_whose_api_refuses_writes_says_that_it_lacks_the_new_cas() {
+        let refusing = tower::service_fn(|_| async {
+            http::Response::builder().status(StatusCode::FORBIDDEN).body(kube::client::Body::empty())
+        });
+        let agent = Agent::new(kube::Client::new(refusing, "default"), Verifier::FrontDoor, String::new);
+        let mut wish = Wish::default();
+        wish.settings.manager.cas = "new".to_owned();
+        assert!(agent.sync(Order::new(None, &wish)).await.is_ok_and(|report| report.lacks_cas));
+    }
 
     #[test]
     fn the_switch_is_written_only_when_it_is_missing_wrong_or_a_quarter_spent() {

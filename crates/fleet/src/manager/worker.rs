@@ -102,7 +102,9 @@ impl Manager {
             held = matches!(outcome, Ok(Some(_))).then(|| (order.revision, task.clone()));
             let progress = match outcome {
                 Ok(Some(report)) => {
-                    self.note_told(&name, &task.1.settings.manager.cas);
+                    if !report.lacks_cas {
+                        self.note_told(&name, &task.1.settings.manager.cas);
+                    }
                     facts = report.facts.or(facts);
                     Ok(report.progress)
                 }
