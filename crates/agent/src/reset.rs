@@ -1,6 +1,6 @@
 //! Takes a node off its host.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use coracle_config::Paths;
@@ -52,6 +52,11 @@ pub async fn stop_pods(paths: &Paths, spare_nft: Option<&Path>) -> Result<(), Er
 
 /// Deletes what the node has stored, after [`stop_pods`].
 pub fn remove_data(paths: &Paths) -> Result<(), Error> {
+    remove_data_sparing(paths, &[])
+}
+
+/// Like [`remove_data`], but for the paths in `kept`.
+pub fn remove_data_sparing(paths: &Paths, kept: &[PathBuf]) -> Result<(), Error> {
     let layout = Layout::new(paths);
     if let Some(footprint) = Footprint::read(&layout) {
         coracle_network::cni::remove_cached_results()?;
@@ -59,7 +64,7 @@ pub fn remove_data(paths: &Paths) -> Result<(), Error> {
         dirs.filter(|_| footprint.owns_kubelet_dir).try_for_each(mounts::remove_tree)?;
     }
     crate::identity::remove(paths)?;
-    Ok(mounts::remove_tree(&layout.dir)?)
+    Ok(mounts::remove_tree_sparing(&layout.dir, kept)?)
 }
 
 /// The shims that serve our containerd, and all that runs below them. Another runtime's shims name another socket.

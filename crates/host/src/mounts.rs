@@ -88,6 +88,25 @@ pub fn remove_tree(dir: &Path) -> Result<(), FileError> {
     Ok(())
 }
 
+/// Like [`remove_tree`], but the paths in `kept` stay as they are, and so do the folders that lead to them.
+pub fn remove_tree_sparing(dir: &Path, kept: &[PathBuf]) -> Result<(), FileError> {
+    let leads_to_kept = |path: &Path| kept.iter().any(|kept| kept.starts_with(path));
+    if !leads_to_kept(dir) {
+        return remove_tree(dir);
+    }
+    for entry in fs::list_dir(dir)?.iter().filter(|entry| !kept.contains(entry)) {
+        if leads_to_kept(entry) {
+            remove_tree_sparing(entry, kept)?;
+            continue;
+        }
+        while !entry.is_symlink() && is_mount_point(entry)? {
+            unmount(entry, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).at("unmount", entry)?;
+        }
+        if entry.is_dir() && !entry.is_symlink() { remove_tree(entry)? } else { fs::remove_file(entry)? }
+    }
+    Ok(())
+}
+
 /// Removes a folder unless something is in it or mounted on it.
 pub fn remove_if_empty(dir: &Path) {
     let _ = std::fs::remove_dir(dir);

@@ -49,10 +49,14 @@ pub fn a_reset_leaves_no_trace_and_spares_mounted_volumes(server: &Machine, unto
     server.until(&format!("! socat /dev/null UNIX-CONNECT:{socket}"), "");
 
     server.sh("cd /var/lib/coracle; mkdir -p storage/pvc-1 storage/pvc-2; echo data > storage/pvc-1/file
-               mkdir -p server/nightly/.metadata; cp server/db/snapshots/kept-* server/nightly
-               mount --bind /srv/volume storage/pvc-2");
+               for dir in server/nightly server/backups/daily agent/weekly; do
+                   mkdir -p $dir/.metadata; cp server/db/snapshots/kept-* $dir
+               done
+               mount --bind /srv/volume storage/pvc-2; mount --bind /srv/volume server/manifests");
     assert_holds(&server.sh("env -u CORACLE_COMPONENTS_DIR coracle reset --yes 2>&1"), &["db/snapshots are kept"]);
-    server.sh("cd /var/lib/coracle; test ! -e server/token; ls storage/pvc-1/file server/db/snapshots/kept-* server/nightly/kept-*");
+    server.sh("cd /var/lib/coracle; test ! -e server/token -a ! -e server/manifests -a ! -e agent/etc
+               ls /srv/volume/data storage/pvc-1/file server/db/snapshots/kept-*
+               ls server/nightly/kept-* server/backups/daily/kept-* agent/weekly/kept-*");
     let warning = server.sh("coracle reset --yes --delete-volumes 2>&1");
     assert_holds(&warning, &["pvc-2 is kept, because it is a mount point"]);
     server.sh("cd /var/lib/coracle; test ! -e storage/pvc-1; ls server/db/snapshots/kept-*; umount storage/pvc-2");

@@ -1,5 +1,7 @@
 //! `coracle reset`: undoes what a server or an agent did to the host.
 
+mod snapshots;
+
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -107,15 +109,15 @@ pub fn carry_out(paths: &Paths, scope: Scope) -> anyhow::Result<()> {
         }
         remove_volumes(&storage)?;
     }
-    let db = paths.server_dir().join("db");
     if scope.snapshots {
-        let own = [coracle_config::snapshots::default_dir(paths), db.join(".metadata")];
-        snapshot_folders(paths)?.iter().chain(&own).try_for_each(|dir| remove_unless_elsewhere(dir))?;
-        [&db, &paths.server_dir()].into_iter().for_each(|dir| mounts::remove_if_empty(dir));
+        for dir in snapshots::folders(paths)?.iter().chain(&snapshots::default_folder_and_notes(paths)) {
+            remove_unless_elsewhere(dir)?;
+            dir.ancestors().skip(1).take_while(|dir| *dir != paths.data_dir).for_each(mounts::remove_if_empty);
+        }
     }
     if scope.data {
         mounts::remove_if_empty(&paths.data_dir);
-        for folder in snapshot_folders(paths)? {
+        for folder in snapshots::folders(paths)? {
             eprintln!(
                 "The snapshots in {} are kept. They need the server token that the cluster had.",
                 folder.display()
@@ -164,13 +166,14 @@ async fn reset(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
     let nft = super::components::nft_at_hand(paths).await;
     coracle_agent::reset::stop_pods(paths, nft.as_deref()).await?;
     if !keep_data {
-        coracle_agent::reset::remove_data(paths)?;
+        let kept = snapshots::kept(paths)?;
+        coracle_agent::reset::remove_data_sparing(paths, &kept)?;
         remove_kubeconfig(paths)?;
         // Only what we made: the data folder may hold an operator's own files, and a components folder elsewhere is theirs.
-        remove_server_data(paths)?;
+        mounts::remove_tree_sparing(&paths.server_dir(), &kept)?;
         for dir in [paths.logs_dir(), paths.data_dir.join("components")] {
             // A link here may lead to a folder that is shared with others, such as /var/log.
-            if dir.is_symlink() { fs::remove_file(&dir)? } else { mounts::remove_tree(&dir)? }
+            if dir.is_symlink() { fs::remove_file(&dir)? } else { mounts::remove_tree_sparing(&dir, &kept)? }
         }
         fs::remove_file(&paths.data_marker())?;
         Release::forget_in(&paths.data_dir)?;
@@ -180,35 +183,6 @@ async fn reset(paths: &Paths, keep_data: bool) -> anyhow::Result<()> {
     mounts::remove_tree(links)?;
     links.parent().into_iter().for_each(mounts::remove_if_empty);
     Ok(mounts::remove_tree(&paths.run_dir)?)
-}
-
-fn server_entries(paths: &Paths) -> anyhow::Result<Vec<PathBuf>> {
-    let db = paths.server_dir().join("db");
-    let mut entries = [fs::list_dir(&paths.server_dir())?, fs::list_dir(&db)?].concat();
-    entries.retain(|entry| *entry != db);
-    Ok(entries)
-}
-
-/// The default one unless it is empty, and any that `--etcd-snapshot-dir` has named among the server's own data.
-fn snapshot_folders(paths: &Paths) -> anyhow::Result<Vec<PathBuf>> {
-    let default = coracle_config::snapshots::default_dir(paths);
-    let is_default_used = !fs::list_dir(&default)?.is_empty();
-    let mut folders = server_entries(paths)?;
-    folders.retain(|entry| if *entry == default { is_default_used } else { entry.join(".metadata").is_dir() });
-    Ok(folders)
-}
-
-/// Snapshots stay: a machine is often reset in order to restore one.
-fn remove_server_data(paths: &Paths) -> anyhow::Result<()> {
-    let mut kept = snapshot_folders(paths)?;
-    if kept.is_empty() {
-        return Ok(mounts::remove_tree(&paths.server_dir())?);
-    }
-    kept.push(paths.server_dir().join("db/.metadata"));
-    for entry in server_entries(paths)?.iter().filter(|entry| !kept.contains(entry)) {
-        if entry.is_dir() && !entry.is_symlink() { mounts::remove_tree(entry)? } else { fs::remove_file(entry)? }
-    }
-    Ok(())
 }
 
 fn remove_kubeconfig(paths: &Paths) -> anyhow::Result<()> {
