@@ -10,6 +10,7 @@ CRATE_TESTS := $(filter-out scenarios,$(notdir $(patsubst %/main.rs,%,$(wildcard
 LOCK := crates/components/components.lock.toml
 DIST := $(TARGET)/dist
 PROGRAM := $(TARGET)/release/coracle
+INSTALLED := $(abspath $(TARGET))/installed
 DIST_TOOL := cargo run --locked --release --bin coracle-dist -- \
 	--components-dir $(or $(CORACLE_COMPONENTS_DIR),$(TARGET)/tmp/components)
 # The release that `make test-dist` upgrades from.
@@ -21,8 +22,8 @@ IN_IDLE_TIME := setsid --wait sh -c '{ echo 19 > /proc/self/autogroup; } 2> /dev
 # cargo must not try to share the jobs of make.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build run dist pin test build-scenarios test-clusters test-crates-and-lint test-dist test-cgroup2 bench soak \
-	fuzz lint lint-text clippy test-tools
+.PHONY: build run dist pin test build-scenarios test-clusters test-crates-and-lint test-dist test-install \
+	test-cgroup2 bench soak fuzz lint lint-text clippy test-tools
 
 build:
 	cargo build --locked --release --bin coracle
@@ -65,6 +66,11 @@ test-dist: test-tools dist
 	$(DIST_TOOL) --lock $(DIST)-earlier.toml pin kubernetes $(EARLIER_KUBERNETES)
 	$(DIST_TOOL) --lock $(DIST)-earlier.toml build $(PROGRAM) $(DIST)-earlier
 	CORACLE_TEST_DIST=$(abspath $(DIST)) $(TEST) --test scenarios -- --ignored releases::$(ARGS)
+
+# Of the last commit. The first story fetches its components, as a new user's server does.
+test-install: test-tools
+	cargo install --locked --force --git file://$(CURDIR) --root $(INSTALLED) --target-dir $(TARGET) coracle
+	CORACLE_UNDER_TEST=$(INSTALLED)/bin/coracle $(TEST) --test scenarios -- settings::settings_reach single_node::
 
 bench:
 	scripts/install-test-tools.sh peers

@@ -3,7 +3,7 @@
 use coracle_lab::HostSpec;
 
 use super::removal::traces;
-use crate::rig::{Site, workloads};
+use crate::rig::{Machine, Site, workloads};
 
 #[test]
 fn limits_and_metrics_work_on_the_hosts_cgroups() {
@@ -15,7 +15,7 @@ fn limits_and_metrics_work_on_the_hosts_cgroups() {
     };
     let untouched = traces(&server);
     workloads::place_image(&server);
-    server.start("coracle server");
+    server.start(&make_run(&server));
     let limited = "name: web\n        resources: {limits: {memory: 64Mi, cpu: 500m}}\n        image:";
     server.apply(&workloads::web("web", "").replace("name: web\n        image:", limited));
     let inside =
@@ -29,4 +29,11 @@ fn limits_and_metrics_work_on_the_hosts_cgroups() {
     wait_for_limits();
     server.sh("coracle reset --yes");
     assert_eq!(traces(&server), untouched);
+}
+
+/// The README's first command, in a checkout whose build is done.
+fn make_run(server: &Machine) -> String {
+    server.write("/root/checkout/Makefile", include_str!("../../../../../Makefile"));
+    server.sh("cd /root/checkout; mkdir -p target/release; ln -s /usr/local/bin/coracle target/release");
+    "make --directory /root/checkout --assume-old build run ARGS=--disable=traefik".to_owned()
 }
