@@ -38,9 +38,10 @@ pub fn a_reset_can_keep_the_data(server: &Machine) {
 }
 
 pub fn a_reset_leaves_no_trace_and_spares_mounted_volumes(server: &Machine, untouched: &str) {
+    // First, or the kubelet might empty the folder as that of a pod which it does not know.
+    server.stop();
     server.sh("mkdir -p /srv/volume /var/lib/kubelet/pods/volume; echo precious > /srv/volume/data
                mount --bind /srv/volume /var/lib/kubelet/pods/volume");
-    server.stop();
     let socket = "/var/lib/kubelet/pod-resources/kubelet.sock";
     let other_kubelet = server.background("other", &format!("socat UNIX-LISTEN:{socket},fork,unlink-early /dev/null"));
     server.until(&format!("socat /dev/null UNIX-CONNECT:{socket}"), "");
