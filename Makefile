@@ -67,9 +67,9 @@ test-dist: test-tools dist
 	$(DIST_TOOL) --lock $(DIST)-earlier.toml build $(PROGRAM) $(DIST)-earlier
 	CORACLE_TEST_DIST=$(abspath $(DIST)) $(TEST) --test scenarios -- --ignored releases::$(ARGS)
 
-# Of the last commit. The first story fetches its components, as a new user's server does.
+# Of the last commit, and from cold: in a folder that was used before, cargo would take crates of another commit as fresh.
 test-install: test-tools
-	cargo install --locked --force --git file://$(CURDIR) --root $(INSTALLED) --target-dir $(TARGET) coracle
+	env -u CARGO_TARGET_DIR cargo install --locked --force --git file://$(CURDIR) --root $(INSTALLED) coracle
 	CORACLE_UNDER_TEST=$(INSTALLED)/bin/coracle $(TEST) --test scenarios -- settings::settings_reach single_node::
 
 bench:
