@@ -7,6 +7,7 @@ pub mod cni;
 mod conntrack;
 mod host_ports;
 mod kube_proxy;
+mod listeners;
 mod netlink;
 mod nft;
 mod peers;
