@@ -31,6 +31,7 @@ async fn run(words: &[&str]) -> anyhow::Result<()> {
             let balancer = Balancer::new("benchmark", backend.parse()?, state_file.into(), |_| async { Ok(()) });
             balancer.serve(tokio::net::TcpListener::bind(address).await?).await;
         }
+        ["reflect", address] => reflect(address)?,
         ["measure", socket] => {
             let client = Client::connect(Path::new(socket)).await?;
             let (rate, write) = (client.updates_a_second().await?, client.write_time().await?);
@@ -38,8 +39,19 @@ async fn run(words: &[&str]) -> anyhow::Result<()> {
         }
         ["churn", socket] => println!("{}", Client::connect(Path::new(socket)).await?.churn().await?),
         _ => bail!(
-            "give one of: store DATABASE SOCKET; balancer ADDRESS BACKEND STATE_FILE; measure SOCKET; churn SOCKET"
+            "give one of: store DATABASE SOCKET; balancer ADDRESS BACKEND STATE_FILE; reflect ADDRESS; \
+             measure SOCKET; churn SOCKET"
         ),
     }
     Ok(())
+}
+
+/// The least that a DNS server can do: it sends each query back, marked as a reply.
+fn reflect(address: &str) -> std::io::Result<()> {
+    let (socket, mut packet) = (std::net::UdpSocket::bind(address)?, [0; 512]);
+    loop {
+        let (length, client) = socket.recv_from(&mut packet)?;
+        packet[2] |= 0x80;
+        socket.send_to(&packet[..length], client)?;
+    }
 }

@@ -9,7 +9,7 @@ use coracle_components::test_programs::COREDNS;
 use coracle_lab::{HostSpec, Signal};
 
 use super::Target::{self, AtLeast, AtMost};
-use super::{chart, figures, in_turns, print_row};
+use super::{chart, figures, in_turns, loaded_machine, print_row};
 use crate::IDLE_TIME;
 use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
 
@@ -64,12 +64,14 @@ fn stock() -> Side {
 }
 
 pub fn run() {
-    let [ours, stocks, defaults] = in_turns(|side| measure(&[coracle, stock, with_traefik][side]()));
+    let sides = [coracle(), stock(), with_traefik()];
+    let [ours, stocks, defaults, reflected] = in_turns(|side| sides.get(side).map_or_else(reflector, measure));
     let row = |(at, (measure, target))| (measure, print_row(measure, &ours[at], &stocks[at], target), target);
     let bars: Vec<_> = ROWS.into_iter().enumerate().map(row).collect();
     std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.svg"), chart::draw(&bars))
         .unwrap();
     ROWS.iter().zip(defaults).for_each(|((measure, _), figure)| println!("| {measure}, with Traefik | {figure} |"));
+    println!("queries a second that dnsperf reaches with a server that only reflects them: {}", reflected[0]);
 }
 
 pub fn totals(node: &Machine) -> Vec<f64> {
@@ -105,10 +107,7 @@ fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
         return vec![start, after[0], after[1], cpu, writes];
     }
 
-    node.write("/root/queries", "web.default.svc.cluster.local A\n");
-    let report = node.sh(&format!("dnsperf -s {dns} -d /root/queries -l 4 -c 4"));
-    assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
-    let queries = figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0];
+    let queries = queries_a_second(&node, dns);
 
     node.write(
         "/root/map",
@@ -126,6 +125,21 @@ fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
         until_ready();
     });
     vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart]
+}
+
+fn reflector() -> Vec<f64> {
+    let site = Site::new();
+    let machine = loaded_machine(&site);
+    machine.launch("coracle-load reflect 127.0.0.1:53");
+    machine.until("grep -c 0100007F:0035 /proc/net/udp", "1");
+    vec![queries_a_second(&machine, "127.0.0.1")]
+}
+
+fn queries_a_second(machine: &Machine, server: &str) -> f64 {
+    machine.write("/root/queries", "web.default.svc.cluster.local A\n");
+    let report = machine.sh(&format!("dnsperf -s {server} -d /root/queries -l 4 -c 4"));
+    assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
+    figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0]
 }
 
 fn machine(site: &Site) -> Machine {

@@ -7,6 +7,8 @@ use crate::rig::{Machine, Site};
 const SOCKET: &str = "/root/socket:0";
 // Both keep their files in /var/lib, since a lab host's root ignores syncs.
 const STORE: &str = "coracle-load store /var/lib/store/state.db /root/socket:0";
+/// What is left when nothing waits for a disk.
+const IN_MEMORY: &str = "coracle-load store /run/store/state.db /root/socket:0";
 const ETCD: &str = "env -C /root $ETCD --data-dir /var/lib/store \
     --listen-client-urls unix://socket:0 --advertise-client-urls unix://socket:0";
 
@@ -18,8 +20,8 @@ fn start(site: &Site, command: &str) -> Machine {
 }
 
 pub fn run() {
-    let [ours, etcds] = in_turns(|side| {
-        figures(&start(&Site::new(), [STORE, ETCD][side]).sh(&format!("coracle-load measure {SOCKET}")))
+    let [ours, etcds, in_memory] = in_turns(|side| {
+        figures(&start(&Site::new(), [STORE, ETCD, IN_MEMORY][side]).sh(&format!("coracle-load measure {SOCKET}")))
     });
     let rows = [
         ("Durable updates a second, 64 clients", AtLeast(2.0)),
@@ -30,6 +32,7 @@ pub fn run() {
     for (at, (measure, target)) in rows.into_iter().enumerate() {
         print_row(measure, &ours[at], &etcds[at], target);
     }
+    println!("updates a second with the store's files in memory: {}", in_memory[0]);
 
     let site = Site::new();
     let machine = start(&site, STORE);
