@@ -82,10 +82,11 @@ fn figures(text: &str) -> Vec<f64> {
     text.split_whitespace().map(|word| word.parse().expect(text)).collect()
 }
 
-/// A machine that has `coracle-load`.
+/// Adds `coracle-load`.
+fn with_load(host: HostSpec) -> HostSpec {
+    host.share(&CORACLE.with_file_name("coracle-load"), Path::new("/usr/local/bin/coracle-load"))
+}
+
 fn loaded_machine(site: &Site) -> Machine {
-    site.machine(
-        HostSpec::new("loaded", 1)
-            .share(&CORACLE.with_file_name("coracle-load"), Path::new("/usr/local/bin/coracle-load")),
-    )
+    site.machine(with_load(HostSpec::new("loaded", 1)))
 }

@@ -9,7 +9,7 @@ use coracle_components::test_programs::COREDNS;
 use coracle_lab::{HostSpec, Signal};
 
 use super::Target::{self, AtLeast, AtMost};
-use super::{chart, figures, in_turns, loaded_machine, print_row};
+use super::{chart, figures, in_turns, print_row, with_load};
 use crate::IDLE_TIME;
 use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
 
@@ -64,14 +64,13 @@ fn stock() -> Side {
 }
 
 pub fn run() {
-    let sides = [coracle(), stock(), with_traefik()];
-    let [ours, stocks, defaults, reflected] = in_turns(|side| sides.get(side).map_or_else(reflector, measure));
+    let [ours, stocks, defaults] = in_turns(|side| measure(&[coracle, stock, with_traefik][side]()));
     let row = |(at, (measure, target))| (measure, print_row(measure, &ours[at], &stocks[at], target), target);
     let bars: Vec<_> = ROWS.into_iter().enumerate().map(row).collect();
     std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.svg"), chart::draw(&bars))
         .unwrap();
     ROWS.iter().zip(defaults).for_each(|((measure, _), figure)| println!("| {measure}, with Traefik | {figure} |"));
-    println!("queries a second that dnsperf reaches with a server that only reflects them: {}", reflected[0]);
+    println!("queries a second with a server that only reflects them, on Coracle's node: {}", ours[ROWS.len()]);
 }
 
 pub fn totals(node: &Machine) -> Vec<f64> {
@@ -107,7 +106,7 @@ fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
         return vec![start, after[0], after[1], cpu, writes];
     }
 
-    let queries = queries_a_second(&node, dns);
+    let (queries, reflections) = (queries_a_second(&node, dns), reflections_a_second(&node));
 
     node.write(
         "/root/map",
@@ -124,20 +123,19 @@ fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
         node.launch_again();
         until_ready();
     });
-    vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart]
+    vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart, reflections]
 }
 
-fn reflector() -> Vec<f64> {
-    let site = Site::new();
-    let machine = loaded_machine(&site);
-    machine.launch("coracle-load reflect 127.0.0.1:53");
-    machine.until("grep -c 0100007F:0035 /proc/net/udp", "1");
-    vec![queries_a_second(&machine, "127.0.0.1")]
+/// On the node itself, so that the packets pass the same rules.
+fn reflections_a_second(node: &Machine) -> f64 {
+    let _reflector = node.background("reflector", "coracle-load reflect 127.0.0.1:5353");
+    node.until("cat /proc/net/udp", &format!(":{:04X} ", 5353));
+    queries_a_second(node, "127.0.0.1 -p 5353")
 }
 
-fn queries_a_second(machine: &Machine, server: &str) -> f64 {
-    machine.write("/root/queries", "web.default.svc.cluster.local A\n");
-    let report = machine.sh(&format!("dnsperf -s {server} -d /root/queries -l 4 -c 4"));
+fn queries_a_second(node: &Machine, server: &str) -> f64 {
+    node.write("/root/queries", "web.default.svc.cluster.local A\n");
+    let report = node.sh(&format!("dnsperf -s {server} -d /root/queries -l 4 -c 4"));
     assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
     figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0]
 }
@@ -145,7 +143,7 @@ fn queries_a_second(machine: &Machine, server: &str) -> f64 {
 fn machine(site: &Site) -> Machine {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let coredns = runtime.block_on(COREDNS.ensure(&COMPONENTS_DIR)).unwrap();
-    let node = site.node(HostSpec::new("node", 1).share(&coredns, Path::new("/usr/local/bin/coredns")));
+    let node = site.node(with_load(HostSpec::new("node", 1)).share(&coredns, Path::new("/usr/local/bin/coredns")));
 
     node.write("/root/pause.tar", coracle_components::image::pause("example.test/pause:1"));
     node.write("/root/stock.sh", include_str!("stock.sh"));
