@@ -36,7 +36,7 @@ pub(super) struct Keeper {
 impl Keeper {
     pub(super) async fn keep_running(mut self, stop: CancellationToken) {
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-        while !stop.is_cancelled() {
+        while !stop.is_cancelled() && !self.spec.given_up.is_cancelled() {
             let started = Instant::now();
             let ending = match self.run_once(&stop).await {
                 Ok(None) => continue,
@@ -57,7 +57,7 @@ impl Keeper {
 
     /// Says how the child ended, or `None` if we stopped it.
     async fn run_once(&mut self, stop: &CancellationToken) -> Result<Option<String>, FileError> {
-        let ChildSpec { name, program, args, env, stand_in } = &self.spec;
+        let ChildSpec { name, program, args, env, stand_in, given_up } = &self.spec;
         let (stdout, stderr) = self.log.open_for_child()?;
         let mut command = tokio::process::Command::new(program);
         command.args(args).env_clear().envs(env.iter().cloned()).envs(self.env.iter().cloned()).current_dir("/");
@@ -88,14 +88,16 @@ impl Keeper {
                 () = tokio::time::sleep(UPKEEP_INTERVAL) => self.log.rotate_if_full().await,
                 Some(restart) = self.restarts.recv() => break (None, Some(restart)),
                 () = stop.cancelled() => break (None, None),
+                () = given_up.cancelled() => break (None, None),
             }
         };
         let Some(status) = status else {
             process.iter().for_each(|process| process.signal(Signal::TERM));
-            if tokio::time::timeout(STOP_GRACE, child.wait()).await.is_err() {
+            if let Some(Err(_)) = given_up.run_until_cancelled(tokio::time::timeout(STOP_GRACE, child.wait())).await {
                 tracing::warn!("{name} ignored SIGTERM for {} s; killing it", STOP_GRACE.as_secs());
-                let _ = child.kill().await;
             }
+            // This does nothing to a child that has ended.
+            let _ = child.kill().await;
             return Ok(None);
         };
         let ending = match (status.code(), self.log.last_error()) {

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use self::history::History;
 use self::keeper::Keeper;
@@ -77,12 +78,14 @@ pub struct ChildSpec {
     args: Vec<String>,
     env: Vec<(&'static str, String)>,
     stand_in: Option<StandIn>,
+    given_up: CancellationToken,
 }
 
 impl ChildSpec {
     /// `name` appears in our log and names the child's own.
     pub fn new(name: &'static str, program: PathBuf, args: Vec<String>) -> Self {
-        Self { name, program, args, env: vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())], stand_in: None }
+        let env = vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())];
+        Self { name, program, args, env, stand_in: None, given_up: CancellationToken::new() }
     }
 
     /// Sets a variable, unless the operator has set it for Coracle and it is one that children inherit.
@@ -94,6 +97,11 @@ impl ChildSpec {
     /// Has the child see the file `ours` at `place`, within seconds of each time that either is replaced.
     pub fn seeing(self, ours: PathBuf, place: &Path) -> Self {
         Self { stand_in: Some(StandIn { ours, place: place.to_owned() }), ..self }
+    }
+
+    /// Once `given_up` is cancelled the child is killed, with no time to wind up, and stays down.
+    pub fn until(self, given_up: CancellationToken) -> Self {
+        Self { given_up, ..self }
     }
 }
 

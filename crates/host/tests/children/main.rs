@@ -7,6 +7,7 @@ use coracle_host::process::Process;
 use coracle_host::supervisor::{ChildSpec, Supervisor, stop_leftovers};
 use coracle_host::tasks::{Tasks, wait_for};
 use rustix::process::Signal;
+use tokio_util::sync::CancellationToken;
 
 struct Fixture {
     dir: tempfile::TempDir,
@@ -77,6 +78,22 @@ async fn a_child_that_ignores_sigterm_is_killed() {
     let child = starting.ready(|| life(&log, 1)).await.unwrap();
     fixture.tasks.stop().await;
     assert!(!child.is_running());
+}
+
+#[tokio::test]
+async fn a_child_that_is_given_up_is_killed_without_a_stop_and_stays_down() {
+    let (fixture, given_up) = (Fixture::new(), CancellationToken::new());
+    let spec = script("trap '' TERM; echo $$; exec sleep 600").until(given_up.clone());
+    let log = fixture.log();
+    let child = fixture.supervisor.spawn(spec.clone()).unwrap().ready(|| life(&log, 1)).await.unwrap();
+    given_up.cancel();
+    let has_ended = || async { if child.is_running() { never().await } else { Ok(()) } };
+    tokio::time::timeout(Duration::from_secs(60), wait_for("its end", has_ended)).await.unwrap();
+
+    let error = fixture.supervisor.spawn(spec).unwrap().ready(never).await.unwrap_err().to_string();
+    assert!(error.contains("it was stopped"), "{error}");
+    fixture.tasks.stop().await;
+    assert_eq!(std::fs::read_to_string(log).unwrap().lines().count(), 1);
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ pub(crate) async fn start(site: &Site, dialer: &Dialer, removed: CancellationTok
                 Peers::new(None, members).write(layout)?;
             }
         }
-        if run_member(site, dialer, &monitor).await? {
+        if run_member(site, dialer, &monitor, &removed).await? {
             break;
         }
     }
@@ -60,7 +60,12 @@ pub(crate) async fn start(site: &Site, dialer: &Dialer, removed: CancellationTok
 }
 
 /// Starts the member, and says whether it is there to stay. If not, it is stopped, and has to be started again.
-async fn run_member(site: &Site, dialer: &Dialer, monitor: &Monitor) -> Result<bool, Error> {
+async fn run_member(
+    site: &Site,
+    dialer: &Dialer,
+    monitor: &Monitor,
+    removed: &CancellationToken,
+) -> Result<bool, Error> {
     let (layout, tasks) = (&site.layout, site.tasks.nested("etcd"));
     let knows_others = Peers::read(layout).is_some_and(|peers| peers.knows_others());
     // While it learns, the others must see that this server is still there.
@@ -80,7 +85,7 @@ async fn run_member(site: &Site, dialer: &Dialer, monitor: &Monitor) -> Result<b
     };
     // The supervisor reuses the arguments, and with a founder's an etcd that had lost its data would found another cluster.
     let is_founder = matches!(beginning, Beginning::New);
-    let spec = process::spec(site, beginning);
+    let spec = process::spec(site, beginning).until(removed.clone());
     let child = site.supervisor.within(tasks.clone()).spawn(spec)?;
     let is_up = match child.ready(|| monitor.outcome_of_start()).await {
         // A removed member exits.

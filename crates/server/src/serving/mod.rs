@@ -179,7 +179,9 @@ impl Server {
             return availability::balance(&self.site, self.site.peer_client()?, self.api_servers()).map(|()| None);
         }
         egress::write_config(layout)?;
-        let mut spec = ChildSpec::new("kube-apiserver", programs.program(Program::KubeApiserver), plane.apiserver());
+        // Without its datastore it can neither finish a request nor end by itself.
+        let mut spec = ChildSpec::new("kube-apiserver", programs.program(Program::KubeApiserver), plane.apiserver())
+            .until(self.datastore.removed.clone());
         if egress::asks_by_name(&settings.cluster) {
             spec = spec.seeing(layout.apiserver_hosts(), egress::hosts::PLACE.as_ref());
         }

@@ -39,7 +39,7 @@ pub fn deleting_a_node_removes_its_member_unless_that_costs_quorum(Cluster { s1,
     s3.revive();
     s1.until(MEMBERS, "<s1 s3>");
     s2.wait_for_log("this server has been removed from the cluster");
-    s2.until("! pgrep --exact etcd", "");
+    s2.until("! pgrep --exact 'etcd|kube-apiserver'", "");
     s2.stop();
     // As if all the members that it knows had been replaced since.
     s2.sh("sed -i 's/fd00:200::[0-9]*/fd00:200::77/' /var/lib/coracle/server/peers.json");
