@@ -25,17 +25,20 @@ use self::rig::{Machine, Site, join_command, s3, workloads};
 const RUNS: usize = 5;
 const JOINS: usize = 200;
 const IDLE_TIME: Duration = Duration::from_secs(120);
+/// The end of the idle time, over which rates are taken.
+const SAMPLE_TIME: Duration = Duration::from_secs(40);
 
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("starts", start_times),
         ("memory", memory),
         ("failover", failover),
         ("snapshot", snapshot),
         ("fleet", fleet::run),
         ("scale", scale::run),
+        ("growth", peers::growth::run),
         ("stock", peers::node::run),
         ("store", peers::store::run),
         ("balancer", peers::balancer::run),
@@ -86,11 +89,27 @@ fn memory() {
     agent
         .start(&format!("sh -c 'cp /usr/local/bin/coracle /root; exec /root/{}'", join_command(&server, "10.200.0.1")));
     server.apply(&workloads::web("web", ""));
-    std::thread::sleep(IDLE_TIME);
-    for machine in [&server, &agent] {
-        println!("own PSS of an idle {}: {:.1} MiB", machine.host.name(), mebibytes(machine, "smaps_rollup", "Pss:"));
+    std::thread::sleep(IDLE_TIME.saturating_sub(SAMPLE_TIME));
+    let before = [&server, &agent].map(|machine| {
+        machine.sh(&format!("echo 1 > /proc/{}/clear_refs", machine.pid()));
+        cpu_seconds(machine)
+    });
+    std::thread::sleep(SAMPLE_TIME);
+    for (machine, before) in [&server, &agent].into_iter().zip(before) {
+        let (name, after) = (machine.host.name(), cpu_seconds(machine));
+        let [pss, anonymous, used] =
+            ["Pss:", "Pss_Anon:", "Referenced:"].map(|field| mebibytes(machine, "smaps_rollup", field));
+        println!("own PSS of an idle {name}: {pss:.1} MiB, of which {anonymous:.1} anonymous and {used:.1} in use");
+        let [own, all] = [0, 1].map(|at| (after[at] - before[at]) / SAMPLE_TIME.as_secs_f64() * 100.0);
+        println!("own CPU of an idle {name}: {own:.2}% of a core, and {all:.2}% with all processes");
     }
     joins(&server, &agent);
+}
+
+/// So far: of Coracle's own process, and of all.
+fn cpu_seconds(machine: &Machine) -> [f64; 2] {
+    let own = machine.sh(&format!("awk '{{ print $14 + $15 }}' /proc/{}/stat", machine.pid()));
+    [own.parse().unwrap(), peers::node::totals(machine)[2]].map(|ticks| ticks / 100.0)
 }
 
 /// What a snapshot of 1 GiB, with its upload, adds to the server's own process.

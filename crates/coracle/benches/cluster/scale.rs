@@ -12,20 +12,20 @@ use http::Method;
 use tokio::runtime::Runtime;
 use tokio::task::AbortHandle;
 
-use crate::peers::node::{ADMIN_CURL, seconds};
+use crate::peers::node::seconds;
+use crate::peers::side::ADMIN_CURL;
 use crate::rig::{Machine, Site};
 use crate::{mebibytes, peers};
 
-const GROWTH: usize = 10;
-const OBJECTS: usize = 5000;
+pub const GROWTH: usize = 10;
+pub const OBJECTS: usize = 5000;
+pub const OBJECT_BYTES: usize = 256;
 const SERVICES: usize = 100;
 const AGENTS: usize = 50;
 const JOINS_AT_ONCE: usize = 25;
 const DEFAULT_NAMESPACE: &str = "https://127.0.0.1:6443/api/v1/namespaces/default";
 const ADDRESS: &str = "10.200.0.1:6443";
-const MEASURES: [&str; 7] = [
-    "Creating the ConfigMaps, s",
-    "Listing them, s",
+const MEASURES: [&str; 5] = [
     "Creating the Services, until DNS and kube-proxy have all, s",
     "Restart to API ready, s",
     "Joining the agents and opening their tunnels, s",
@@ -43,7 +43,7 @@ pub fn run() {
     }
 }
 
-fn measure(times: usize) -> [f64; 7] {
+fn measure(times: usize) -> [f64; 5] {
     let site = Site::new();
     let (server, agents) = (site.node(HostSpec::new("server", 1)), site.machine(HostSpec::new("agents", 2)));
     server.start("coracle server");
@@ -56,9 +56,8 @@ fn measure(times: usize) -> [f64; 7] {
             ));
         });
     };
-    let objects = seconds(|| create("configmaps", &format!(r#""data": {{"a": "{}"}}"#, "x".repeat(256)), OBJECTS));
-    let list = seconds(|| drop(server.sh(&format!("{ADMIN_CURL} {DEFAULT_NAMESPACE}/configmaps > /root/list"))));
-    assert_eq!(server.sh("grep -o '\"name\": *\"a-load' /root/list | wc -l"), (OBJECTS * times).to_string());
+    create("configmaps", &format!(r#""data": {{"a": "{}"}}"#, "x".repeat(OBJECT_BYTES)), OBJECTS);
+    assert_eq!(server.sh("kubectl get configmaps --no-headers | grep -c a-load"), (OBJECTS * times).to_string());
 
     let services = seconds(|| {
         create("services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES);
@@ -79,7 +78,7 @@ fn measure(times: usize) -> [f64; 7] {
     let joins = began.elapsed().as_secs_f64();
     let memory = [mebibytes(&server, "status", "RssAnon:"), peers::node::totals(&server)[0]];
     assert!(!tunnels.iter().any(AbortHandle::is_finished), "a tunnel has ended");
-    [objects, list, services, restart, joins, memory[0], memory[1]]
+    [services, restart, joins, memory[0], memory[1]]
 }
 
 /// Returns the tunnels, and the runtime that keeps them open.

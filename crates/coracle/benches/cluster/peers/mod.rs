@@ -2,7 +2,9 @@
 
 pub mod balancer;
 mod chart;
+pub mod growth;
 pub mod node;
+pub mod side;
 pub mod store;
 
 use std::path::Path;
@@ -60,6 +62,10 @@ impl Samples {
         sorted.sort_by(f64::total_cmp);
         [sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]]
     }
+
+    fn median(&self) -> f64 {
+        self.summary()[1]
+    }
 }
 
 impl std::fmt::Display for Samples {
@@ -72,7 +78,7 @@ impl std::fmt::Display for Samples {
 
 /// Returns the ratio.
 fn print_row(measure: &str, ours: &Samples, peers: &Samples, target: Target) -> f64 {
-    let ratio = ours.summary()[1] / peers.summary()[1];
+    let ratio = ours.median() / peers.median();
     let miss = if target.is_met(ratio) { "" } else { ", **missed**" };
     println!("| {measure} | {ours} | {peers} | {ratio:.2} | {target}{miss} |");
     ratio

@@ -1,19 +1,16 @@
-//! One node of Coracle beside one of the same programs with their default tuning, etcd and CoreDNS.
+//! One node of Coracle beside one of stock Kubernetes.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use coracle_components::Program;
-
-use coracle_components::test_programs::COREDNS;
-use coracle_lab::{HostSpec, Signal};
+use coracle_lab::Signal;
 
 use super::Target::{self, AtLeast, AtMost};
-use super::{chart, figures, in_turns, print_row, with_load};
-use crate::IDLE_TIME;
-use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
+use super::side::{API_PORT, Side};
+use super::{chart, figures, in_turns, print_row};
+use crate::rig::{Machine, Site, workloads};
+use crate::{IDLE_TIME, SAMPLE_TIME};
 
-const SAMPLE_TIME: Duration = Duration::from_secs(40);
 const ROWS: [(&str, Target); 9] = [
     ("Empty folder to a Deployment available, s", AtMost(0.7)),
     ("Idle anonymous memory, MiB", AtMost(0.75)),
@@ -30,41 +27,9 @@ const TOTALS: &str = r"
     cat /proc/[0-9]*/smaps_rollup 2> /dev/null | awk '/^Pss_Anon:/ { a += $2 } /^Pss:/ { p += $2 } END { print a / 1024, p / 1024 }'
     cat /proc/[0-9]*/stat 2> /dev/null | sed 's/.*) //' | awk '{ sum += $12 + $13 + $14 + $15 } END { print sum }'
     cat /proc/[0-9]*/io 2> /dev/null | awk '/^write_bytes:/ { sum += $2 } END { print int(sum / 1024) }'";
-const CONFIG_MAPS: &str = "https://127.0.0.1:6443/api/v1/namespaces/default/configmaps";
-pub const ADMIN_CURL: &str =
-    "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
-
-struct Side {
-    command: String,
-    /// curl, as an administrator.
-    curl: &'static str,
-    dns: &'static str,
-    has_traefik: bool,
-}
-
-fn coracle() -> Side {
-    Side { command: "coracle server".into(), curl: ADMIN_CURL, dns: "10.42.0.1 -p 10053", has_traefik: false }
-}
-
-fn with_traefik() -> Side {
-    Side { has_traefik: true, ..coracle() }
-}
-
-fn stock() -> Side {
-    let programs =
-        [Program::KubeApiserver, Program::Kubelet, Program::Containerd, Program::Runc, Program::Nft, Program::Etcd];
-    let folders = programs.map(|program| shared_program(program).rsplit_once('/').unwrap().0.to_owned());
-    let command = format!("env PATH={}:$PATH sh /root/stock.sh", folders.join(":"));
-    Side {
-        command,
-        curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key",
-        dns: "10.200.0.1",
-        has_traefik: false,
-    }
-}
 
 pub fn run() {
-    let [ours, stocks, defaults] = in_turns(|side| measure(&[coracle, stock, with_traefik][side]()));
+    let [ours, stocks, defaults] = in_turns(|side| measure(&[Side::coracle, Side::stock, Side::with_traefik][side]()));
     let row = |(at, (measure, target))| (measure, print_row(measure, &ours[at], &stocks[at], target), target);
     let bars: Vec<_> = ROWS.into_iter().enumerate().map(row).collect();
     std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.svg"), chart::draw(&bars))
@@ -83,14 +48,11 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
-    let site = Site::new();
-    let mut node = machine(&site);
-    node.has_traefik = *has_traefik;
-    let until_ready = || drop(node.sh(&format!("until {curl} https://127.0.0.1:6443/readyz; do sleep 0.05; done")));
+fn measure(side: &Side) -> Vec<f64> {
+    let (Side { dns, has_traefik, .. }, site) = (side, Site::new());
+    let node = side.machine(&site);
     let start = seconds(|| {
-        node.launch(command);
-        until_ready();
+        side.start_api(&node);
         node.apply(&workloads::web("web", ""));
         node.sh("kubectl wait --timeout 120s --for condition=Available deployment/web");
     });
@@ -108,21 +70,12 @@ fn measure(Side { command, curl, dns, has_traefik }: &Side) -> Vec<f64> {
 
     let (queries, reflections) = (queries_a_second(&node, dns), reflections_a_second(&node));
 
-    node.write(
-        "/root/map",
-        format!(r#"{{"metadata": {{"generateName": "load-"}}, "data": {{"a": "{}"}}}}"#, "x".repeat(2048)),
-    );
-    let create =
-        format!("{curl} --parallel --parallel-max 32 --json @/root/map '{CONFIG_MAPS}?n=[1-2000]' > /dev/null 2>&1");
-    let creates = seconds(|| drop(node.sh(&create)));
-    let lists = seconds(|| drop(node.sh(&format!("{curl} -A bench '{CONFIG_MAPS}?n=[1-10]' > /dev/null"))));
+    let creates = seconds(|| side.create_config_maps(&node, 2000, 2048));
+    let lists = seconds(|| side.list_config_maps(&node, API_PORT, 10));
     assert_eq!(node.sh("kubectl get configmaps -o name | grep -c load-"), "2000");
 
     node.signal(Signal::TERM);
-    let restart = seconds(|| {
-        node.launch_again();
-        until_ready();
-    });
+    let restart = seconds(|| side.start_api(&node));
     vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart, reflections]
 }
 
@@ -138,14 +91,4 @@ fn queries_a_second(node: &Machine, server: &str) -> f64 {
     let report = node.sh(&format!("dnsperf -s {server} -d /root/queries -l 4 -c 4"));
     assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
     figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0]
-}
-
-fn machine(site: &Site) -> Machine {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let coredns = runtime.block_on(COREDNS.ensure(&COMPONENTS_DIR)).unwrap();
-    let node = site.node(with_load(HostSpec::new("node", 1)).share(&coredns, Path::new("/usr/local/bin/coredns")));
-
-    node.write("/root/pause.tar", coracle_components::image::pause("example.test/pause:1"));
-    node.write("/root/stock.sh", include_str!("stock.sh"));
-    node
 }

@@ -1,0 +1,88 @@
+//! The nodes that are compared: Coracle, and the same programs with their default tuning, etcd and CoreDNS.
+
+use std::path::Path;
+
+use coracle_components::Program;
+use coracle_components::test_programs::COREDNS;
+use coracle_lab::HostSpec;
+
+use super::with_load;
+use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program};
+
+pub const API_PORT: u16 = 6443;
+pub const ADMIN_CURL: &str =
+    "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
+
+pub struct Side {
+    command: String,
+    /// curl, as an administrator.
+    curl: &'static str,
+    pub dns: &'static str,
+    /// Where kube-apiserver itself listens.
+    pub apiserver_port: u16,
+    pub has_traefik: bool,
+}
+
+impl Side {
+    pub fn coracle() -> Self {
+        Self {
+            command: "coracle server".into(),
+            curl: ADMIN_CURL,
+            dns: "10.42.0.1 -p 10053",
+            apiserver_port: API_PORT + 1,
+            has_traefik: false,
+        }
+    }
+
+    pub fn with_traefik() -> Self {
+        Self { has_traefik: true, ..Self::coracle() }
+    }
+
+    pub fn stock() -> Self {
+        let programs =
+            [Program::KubeApiserver, Program::Kubelet, Program::Containerd, Program::Runc, Program::Nft, Program::Etcd];
+        let folders = programs.map(|program| shared_program(program).rsplit_once('/').unwrap().0.to_owned());
+        Self {
+            command: format!("env PATH={}:$PATH sh /root/stock.sh", folders.join(":")),
+            curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key",
+            dns: "10.200.0.1",
+            apiserver_port: API_PORT,
+            has_traefik: false,
+        }
+    }
+
+    pub fn machine(&self, site: &Site) -> Machine {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let coredns = runtime.block_on(COREDNS.ensure(&COMPONENTS_DIR)).unwrap();
+        let mut node =
+            site.node(with_load(HostSpec::new("node", 1)).share(&coredns, Path::new("/usr/local/bin/coredns")));
+        node.has_traefik = self.has_traefik;
+        node.write("/root/pause.tar", coracle_components::image::pause("example.test/pause:1"));
+        node.write("/root/stock.sh", include_str!("stock.sh"));
+        node
+    }
+
+    /// Returns once the API is ready.
+    pub fn start_api(&self, node: &Machine) {
+        node.launch(&self.command);
+        node.sh(&format!("until {} https://127.0.0.1:{API_PORT}/readyz; do sleep 0.05; done", self.curl));
+    }
+
+    /// By 32 clients. Their names begin with `load-`.
+    pub fn create_config_maps(&self, node: &Machine, count: usize, bytes: usize) {
+        let object =
+            format!(r#"{{"metadata": {{"generateName": "load-"}}, "data": {{"a": "{}"}}}}"#, "x".repeat(bytes));
+        node.write("/root/map", object);
+        let urls = config_maps(API_PORT, count);
+        node.sh(&format!("{} --parallel --parallel-max 32 --json @/root/map {urls} > /dev/null 2>&1", self.curl));
+    }
+
+    pub fn list_config_maps(&self, node: &Machine, port: u16, times: usize) {
+        node.sh(&format!("{} -A bench {} > /dev/null", self.curl, config_maps(port, times)));
+    }
+}
+
+/// curl makes `times` requests of this.
+fn config_maps(port: u16, times: usize) -> String {
+    format!("'https://127.0.0.1:{port}/api/v1/namespaces/default/configmaps?n=[1-{times}]'")
+}
