@@ -2,11 +2,11 @@
 
 use super::node::seconds;
 use super::side::{API_PORT, Side};
-use super::{figures, in_turns};
+use super::{Samples, figures, in_turns};
 use crate::rig::{Machine, Site};
 use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS};
 
-const LISTS: usize = 5;
+const LIST_SAMPLES: usize = 5;
 const MEASURES: [&str; 5] = [
     "Creating them, s",
     "kube-apiserver's CPU for that, s",
@@ -41,8 +41,7 @@ fn measure(side: &Side) -> Vec<f64> {
     for batch in 1..=GROWTH {
         totals.iter_mut().zip(create_batch(side, &node)).for_each(|(total, cost)| *total += cost);
         if batch == 1 || batch == GROWTH {
-            let list = |port| seconds(|| side.list_config_maps(&node, port, LISTS)) / LISTS as f64;
-            measures.extend(totals.into_iter().chain([API_PORT, side.apiserver_port].map(list)));
+            measures.extend(totals.into_iter().chain(list_times(side, &node, GROWTH / batch)));
         }
     }
     assert_eq!(node.sh("kubectl get configmaps --no-headers | grep -c load-"), (OBJECTS * GROWTH).to_string());
@@ -56,4 +55,17 @@ fn create_batch(side: &Side, node: &Machine) -> [f64; 3] {
     let costs = [time, after[0] - before[0], after[1] - before[1]];
     println!("{OBJECTS} more: {costs:.2?}");
     costs
+}
+
+/// The median seconds for a list, through the API's port and straight from the apiserver.
+///
+/// The two take turns, or the first would also pay for the work that the creates have left.
+fn list_times(side: &Side, node: &Machine, lists_a_sample: usize) -> [f64; 2] {
+    let mut ways = [API_PORT, side.apiserver_port].map(|port| (port, Samples::default()));
+    for _ in 0..LIST_SAMPLES {
+        for (port, samples) in &mut ways {
+            samples.0.push(seconds(|| side.list_config_maps(node, *port, lists_a_sample)) / lists_a_sample as f64);
+        }
+    }
+    ways.map(|(_, samples)| samples.median())
 }
