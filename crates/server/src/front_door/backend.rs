@@ -1,5 +1,6 @@
 //! One client's connections to the apiserver.
 
+use std::convert::identity;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,12 +11,14 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::MAX_STREAMS;
+use super::pace::{Flow, paced};
 use super::tls::Dialing;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,7 +47,10 @@ impl From<hyper::Error> for BackendError {
 
 /// A connection that is made on first use, and made again when the apiserver closes it or our certificate changes.
 #[derive(Default)]
-pub(super) struct Backend(Mutex<Option<(http2::SendRequest<Incoming>, Arc<ClientConfig>)>>);
+pub(super) struct Backend {
+    connection: Mutex<Option<(http2::SendRequest<Incoming>, Arc<ClientConfig>)>>,
+    flow: Flow,
+}
 
 impl Backend {
     pub(super) async fn send(
@@ -53,11 +59,12 @@ impl Backend {
         dialing: &Dialing,
         request: Request<Incoming>,
     ) -> Result<Response<Incoming>, BackendError> {
+        self.flow.request_began();
         let response = match self.sender(apiserver, dialing).await?.try_send_request(request).await {
             Ok(response) => response,
             Err(mut error) => match error.take_message() {
                 Some(unsent) => {
-                    self.0.lock().await.take();
+                    self.connection.lock().await.take();
                     self.sender(apiserver, dialing).await?.send_request(unsent).await?
                 }
                 None => return Err(error.into_error().into()),
@@ -65,13 +72,13 @@ impl Backend {
         };
         // The apiserver is about to close this connection, and the next request should not race with that.
         if response.status() == StatusCode::UNAUTHORIZED {
-            self.0.lock().await.take();
+            self.connection.lock().await.take();
         }
         Ok(response)
     }
 
     async fn sender(&self, apiserver: SocketAddr, dialing: &Dialing) -> io::Result<http2::SendRequest<Incoming>> {
-        let mut slot = self.0.lock().await;
+        let mut slot = self.connection.lock().await;
         if let Some((sender, config)) = slot.as_ref()
             && !sender.is_closed()
             && Arc::ptr_eq(config, &dialing.http2)
@@ -83,7 +90,7 @@ impl Backend {
             // Room for every stream to be stalled, so that none can hold up another.
             .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS + 1) * 2)
             .max_header_list_size(1 << 20)
-            .handshake(dial(apiserver, &dialing.http2).await?)
+            .handshake(dial(apiserver, &dialing.http2, |stream| paced(stream, self.flow.clone())).await?)
             .await
             .map_err(io::Error::other)?;
         // Ends by itself once the sender and all response bodies are dropped.
@@ -98,16 +105,20 @@ pub(super) async fn send_upgrade(
     dialing: &Dialing,
     request: Request<Incoming>,
 ) -> Result<Response<Incoming>, BackendError> {
-    let (mut sender, connection) = http1::handshake(dial(apiserver, &dialing.http1).await?).await?;
+    let (mut sender, connection) = http1::handshake(dial(apiserver, &dialing.http1, identity).await?).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?)
 }
 
-async fn dial(apiserver: SocketAddr, config: &Arc<ClientConfig>) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+async fn dial<S: AsyncRead + AsyncWrite + Unpin>(
+    apiserver: SocketAddr,
+    config: &Arc<ClientConfig>,
+    wrap: impl FnOnce(TcpStream) -> S,
+) -> io::Result<TokioIo<TlsStream<S>>> {
     let connect = async {
         let stream = TcpStream::connect(apiserver).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(config.clone()).connect(apiserver.ip().into(), stream).await
+        TlsConnector::from(config.clone()).connect(apiserver.ip().into(), wrap(stream)).await
     };
     Ok(TokioIo::new(tokio::time::timeout(DIAL_TIMEOUT, connect).await??))
 }

@@ -12,7 +12,9 @@
 mod backend;
 mod caller;
 mod connection;
+mod gather;
 mod headers;
+mod pace;
 mod proxy;
 pub(crate) mod reply;
 #[cfg(test)]

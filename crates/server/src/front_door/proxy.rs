@@ -8,7 +8,6 @@ use coracle_protocol::hop;
 use http::header::{AUTHORIZATION, HOST, RETRY_AFTER};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, StatusCode, Uri, Version};
-use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::backend::{self, BackendError};
@@ -54,7 +53,7 @@ pub(super) async fn forward(client: &Client, mut request: Request<Incoming>) -> 
         let response = backend::send_upgrade(apiserver, dialing, request).await;
         response.map(|response| hop::pass_back(response, client_side, client.dismissal()))
     };
-    outcome.map_or_else(|error| unavailable(&error), |response| response.map(Either::Left))
+    outcome.map_or_else(|error| unavailable(&error), reply::relayed)
 }
 
 /// Readies a request that another part will pass on.

@@ -1,4 +1,4 @@
-//! Responses that the front door makes itself.
+//! Responses that the front door gives.
 
 use std::io;
 
@@ -9,8 +9,10 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 
+use super::gather::Gathered;
+
 /// The apiserver's response, or one of ours.
-pub(crate) type Reply = Response<Either<Incoming, UnsyncBoxBody<Bytes, io::Error>>>;
+pub(crate) type Reply = Response<Either<Gathered<Incoming>, UnsyncBoxBody<Bytes, io::Error>>>;
 
 pub(crate) fn text(body: impl Into<Bytes>) -> Reply {
     reply(StatusCode::OK, "text/plain", body.into())
@@ -23,6 +25,10 @@ pub(crate) fn json(value: &impl serde::Serialize) -> Reply {
 /// A Kubernetes `Status`, which kubectl prints.
 pub(crate) fn failure(code: StatusCode, message: &str) -> Reply {
     reply(code, "application/json", coracle_protocol::hop::failure(code, message).to_string().into())
+}
+
+pub(crate) fn relayed(response: Response<Incoming>) -> Reply {
+    response.map(|body| Either::Left(body.into()))
 }
 
 pub(crate) fn of(response: Response<impl Into<Bytes>>) -> Reply {

@@ -2,7 +2,6 @@
 
 use coracle_fleet::manager::PROXY_PREFIX;
 use http::{Request, StatusCode};
-use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::{Refusal, Routes};
@@ -15,7 +14,7 @@ impl Routes {
         let off = "this server manages no fleet. Remedy: check the address, or start it with --enable fleet";
         let manager = self.fleet.as_ref().ok_or_else(|| Refusal(StatusCode::NOT_FOUND, off.into()))?;
         let outcome = if request.uri().path().starts_with(PROXY_PREFIX) {
-            manager.proxy(request, visitor.dismissal).await.map(|response| response.map(Either::Left))
+            manager.proxy(request, visitor.dismissal).await.map(reply::relayed)
         } else {
             let is_from_server = visitor.caller.is_some_and(|caller| caller.is_admin());
             manager.serve(request, is_from_server, visitor.dismissal).await.map(reply::of)
