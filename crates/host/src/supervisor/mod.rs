@@ -33,7 +33,7 @@ use crate::tasks::{Tasks, wait_for};
 const START_ATTEMPTS: u32 = 3;
 /// A child that lived this long is restarted without delay.
 const STABLE_AFTER: Duration = Duration::from_secs(60);
-/// By how many percent a child's heap grows between collections. Go's 100 takes more memory, and 25 slows a busy API.
+/// By how many percent a child's heap grows between collections. Go's 100 takes more memory.
 const HEAP_GROWTH: (&str, &str) = ("GOGC", "50");
 /// All else is withheld: it may hold the token, or settings such as `KUBECONFIG` that would mislead a child.
 const INHERITED_VARIABLES: [&str; 10] = [
@@ -91,6 +91,12 @@ impl ChildSpec {
     /// Sets a variable, unless the operator has set it for Coracle and it is one that children inherit.
     pub fn env(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.env.push((name, value.into()));
+        self
+    }
+
+    /// Leaves garbage collection as Go has it. For a child that every request waits for, the memory is not worth the time.
+    pub fn favouring_speed(mut self) -> Self {
+        self.env.retain(|(name, _)| *name != HEAP_GROWTH.0);
         self
     }
 

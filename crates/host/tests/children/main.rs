@@ -107,12 +107,14 @@ async fn a_child_inherits_only_what_it_needs() {
 }
 
 #[tokio::test]
-async fn a_child_collects_garbage_sooner_than_go_would() {
-    let fixture = Fixture::new();
-    let starting = fixture.supervisor.spawn(script("echo \"<$GOGC>\"; exit 1")).unwrap();
-    let error = starting.ready(never).await.unwrap_err().to_string();
-    assert!(error.contains(&format!("<{}>", std::env::var("GOGC").unwrap_or("50".into()))), "{error}");
-    fixture.tasks.stop().await;
+async fn a_child_collects_garbage_sooner_than_go_would_unless_it_favours_speed() {
+    let child = || script("echo \"<$GOGC>\"; exit 1");
+    for (spec, growth) in [(child(), "50"), (child().favouring_speed(), "")] {
+        let fixture = Fixture::new();
+        let error = fixture.supervisor.spawn(spec).unwrap().ready(never).await.unwrap_err().to_string();
+        assert!(error.contains(&format!("<{}>", std::env::var("GOGC").unwrap_or(growth.into()))), "{error}");
+        fixture.tasks.stop().await;
+    }
 }
 
 #[tokio::test]

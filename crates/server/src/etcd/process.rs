@@ -73,5 +73,5 @@ pub(super) fn spec(site: &Site, beginning: Beginning) -> ChildSpec {
         .set("experimental-compact-hash-check-enabled", true)
         .set("experimental-watch-progress-notify-interval", "5s")
         .with(&server.etcd_args);
-    ChildSpec::new("etcd", site.programs.program(Program::Etcd), args)
+    ChildSpec::new("etcd", site.programs.program(Program::Etcd), args).favouring_speed()
 }

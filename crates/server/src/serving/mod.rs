@@ -181,6 +181,7 @@ impl Server {
         egress::write_config(layout)?;
         // Without its datastore it can neither finish a request nor end by itself.
         let mut spec = ChildSpec::new("kube-apiserver", programs.program(Program::KubeApiserver), plane.apiserver())
+            .favouring_speed()
             .until(self.datastore.removed.clone());
         if egress::asks_by_name(&settings.cluster) {
             spec = spec.seeing(layout.apiserver_hosts(), egress::hosts::PLACE.as_ref());
