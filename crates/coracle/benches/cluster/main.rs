@@ -10,6 +10,7 @@ mod fleet;
 mod peers;
 mod scale;
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use coracle_lab::HostSpec;
@@ -108,8 +109,11 @@ fn memory() {
 
 /// So far: of Coracle's own process, and of all.
 fn cpu_seconds(machine: &Machine) -> [f64; 2] {
-    let own = machine.sh(&format!("awk '{{ print $14 + $15 }}' /proc/{}/stat", machine.pid()));
-    [own.parse().unwrap(), peers::node::totals(machine)[2]].map(|ticks| ticks / 100.0)
+    [cpu_seconds_of(machine, machine.pid()), peers::node::totals(machine)[2] / 100.0]
+}
+
+fn cpu_seconds_of(machine: &Machine, pid: impl Display) -> f64 {
+    machine.sh(&format!("awk '{{ print ($14 + $15) / 100 }}' /proc/{pid}/stat")).parse().unwrap()
 }
 
 /// What a snapshot of 1 GiB, with its upload, adds to the server's own process.

@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tokio::task::AbortHandle;
 
 use crate::peers::node::seconds;
-use crate::peers::side::ADMIN_CURL;
+use crate::peers::side::Side;
 use crate::rig::{Machine, Site};
 use crate::{mebibytes, peers};
 
@@ -23,7 +23,6 @@ pub const OBJECT_BYTES: usize = 256;
 const SERVICES: usize = 100;
 const AGENTS: usize = 50;
 const JOINS_AT_ONCE: usize = 25;
-const DEFAULT_NAMESPACE: &str = "https://127.0.0.1:6443/api/v1/namespaces/default";
 const ADDRESS: &str = "10.200.0.1:6443";
 const MEASURES: [&str; 5] = [
     "Creating the Services, until DNS and kube-proxy have all, s",
@@ -38,33 +37,29 @@ pub fn run() {
     let [usual, large] = [1, GROWTH].map(measure);
     for (at, measure) in MEASURES.into_iter().enumerate() {
         let ratio = large[at] / usual[at];
-        let miss = if ratio > GROWTH as f64 { ", **missed**" } else { "" };
-        println!("| {measure} | {:.1} | {:.1} | {ratio:.1}{miss} |", usual[at], large[at]);
+        println!("| {measure} | {:.1} | {:.1} | {ratio:.1}{} |", usual[at], large[at], verdict(ratio));
     }
+}
+
+/// What follows a ratio in the table.
+pub fn verdict(ratio: f64) -> &'static str {
+    if ratio > GROWTH as f64 { ", **missed**" } else { "" }
 }
 
 fn measure(times: usize) -> [f64; 5] {
     let site = Site::new();
     let (server, agents) = (site.node(HostSpec::new("server", 1)), site.machine(HostSpec::new("agents", 2)));
     server.start("coracle server");
-    let create = |plural: &str, fields: &str, count: usize| {
-        server.write("/root/object", format!(r#"{{"metadata": {{"generateName": "a-load-of-{plural}-"}}, {fields}}}"#));
-        let url = format!("{DEFAULT_NAMESPACE}/{plural}?n=[1-{count}]");
-        (0..times).for_each(|_| {
-            server.sh(&format!(
-                "{ADMIN_CURL} --parallel --parallel-max 32 --json @/root/object '{url}' > /dev/null 2>&1"
-            ));
-        });
-    };
-    create("configmaps", &format!(r#""data": {{"a": "{}"}}"#, "x".repeat(OBJECT_BYTES)), OBJECTS);
-    assert_eq!(server.sh("kubectl get configmaps --no-headers | grep -c a-load"), (OBJECTS * times).to_string());
+    let side = Side::coracle();
+    (0..times).for_each(|_| side.create_config_maps(&server, OBJECTS, OBJECT_BYTES));
+    assert_eq!(Side::count_config_maps(&server), OBJECTS * times);
 
     let services = seconds(|| {
-        create("services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES);
+        (0..times).for_each(|_| side.create(&server, "services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES));
         let count =
             |script: &str| server.until(&format!("echo \"<$({script} | wc -l)>\""), &format!("<{}>", SERVICES * times));
-        count("nft list map ip kube-proxy no-endpoint-services | grep -o a-load");
-        server.sh("kubectl get services -o name | sed -n 's,service/\\(a-load.*\\),\\1.default.svc.cluster.local,p' > /root/names");
+        count("nft list map ip kube-proxy no-endpoint-services | grep -o load-");
+        server.sh("kubectl get services -o name | sed -n 's,service/\\(load-.*\\),\\1.default.svc.cluster.local,p' > /root/names");
         count("dig +short @10.43.0.10 -f /root/names");
     });
 

@@ -1,12 +1,22 @@
 //! How the time for creating and listing objects grows with their number, and in which process it is spent.
+//!
+//! A shared machine's speed drifts by more than the effect that is sought. So the usual size and the large one, of Coracle
+//! and of stock, each have a node, and the four take short turns.
+
+use std::time::Duration;
 
 use super::node::seconds;
 use super::side::{API_PORT, Side};
-use super::{Samples, figures, in_turns};
+use super::{Samples, rounds};
+use crate::cpu_seconds_of;
 use crate::rig::{Machine, Site};
-use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS};
+use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS, verdict};
 
-const LIST_SAMPLES: usize = 5;
+const TURNS: usize = 10;
+/// Ends a turn, so that the work which it leaves does not slow the next node.
+const PAUSE: Duration = Duration::from_millis(500);
+const SIDES: [(&str, fn() -> Side); 2] = [("Coracle", Side::coracle), ("Stock", Side::stock)];
+const SIZES: [usize; 2] = [1, GROWTH];
 const MEASURES: [&str; 5] = [
     "Creating them, s",
     "kube-apiserver's CPU for that, s",
@@ -14,58 +24,83 @@ const MEASURES: [&str; 5] = [
     "Listing them, s",
     "Listing them straight from kube-apiserver, s",
 ];
-/// Seconds of CPU so far: of the apiserver, and of the process that has the datastore.
-const CPU_TIMES: &str = r"
-    for name in kube-apiserver 'coracle|etcd'; do
-        awk '{ print ($14 + $15) / 100 }' /proc/$(pgrep --oldest --exact $name)/stat
-    done";
 
 pub fn run() {
-    let sides = in_turns::<2>(|side| measure(&[Side::coracle, Side::stock][side]()));
-    for (name, samples) in ["Coracle", "Stock"].into_iter().zip(sides) {
-        let (usual, large) = samples.split_at(MEASURES.len());
-        for ((measure, usual), large) in MEASURES.into_iter().zip(usual).zip(large) {
-            println!("| {name} | {measure} | {usual} | {large} | {:.1} |", large.median() / usual.median());
+    let rounds: Vec<_> = rounds().map(|_| measure()).collect();
+    for (at, measure) in MEASURES.into_iter().enumerate() {
+        for (side, (name, _)) in SIDES.into_iter().enumerate() {
+            let pairs = rounds.iter().map(|round| round[side].map(|figures| figures[at]));
+            let [usual, large] = [0, 1].map(|size| Samples(pairs.clone().map(|pair| pair[size]).collect()));
+            let ratios = Samples(pairs.map(|[usual, large]| large / usual).collect());
+            let (label, verdict) = if side == 0 { (measure, verdict(ratios.median())) } else { ("", "") };
+            println!("| {label} | {name} | {usual} | {large} | {ratios}{verdict} |");
         }
     }
 }
 
-/// The measures at the usual size, and then at the large one.
-fn measure(side: &Side) -> Vec<f64> {
-    let site = Site::new();
-    let node = side.machine(&site);
-    side.start_api(&node);
-    node.until("kubectl wait --for condition=Ready node/node && kubectl get serviceaccount default", "");
-
-    let (mut totals, mut measures) = ([0.0; 3], Vec::new());
-    for batch in 1..=GROWTH {
-        totals.iter_mut().zip(create_batch(side, &node)).for_each(|(total, cost)| *total += cost);
-        if batch == 1 || batch == GROWTH {
-            measures.extend(totals.into_iter().chain(list_times(side, &node, GROWTH / batch)));
-        }
+/// The [`MEASURES`] of each side at each size.
+fn measure() -> [[[f64; 5]; 2]; 2] {
+    let (site, mut numbers) = (Site::new(), 1..);
+    let mut nodes = SIDES.map(|(_, side)| SIZES.map(|size| Node::start(side(), &site, numbers.next().unwrap(), size)));
+    for turn in [Node::create, Node::list] {
+        (0..TURNS).for_each(|_| nodes.iter_mut().flatten().for_each(turn));
     }
-    assert_eq!(node.sh("kubectl get configmaps --no-headers | grep -c load-"), (OBJECTS * GROWTH).to_string());
-    measures
+    let figures = nodes.map(|sizes| sizes.map(Node::figures));
+    println!("{figures:.3?}");
+    figures
 }
 
-fn create_batch(side: &Side, node: &Machine) -> [f64; 3] {
-    let before = figures(&node.sh(CPU_TIMES));
-    let time = seconds(|| side.create_config_maps(node, OBJECTS, OBJECT_BYTES));
-    let after = figures(&node.sh(CPU_TIMES));
-    let costs = [time, after[0] - before[0], after[1] - before[1]];
-    println!("{OBJECTS} more: {costs:.2?}");
-    costs
+struct Node {
+    side: Side,
+    machine: Machine,
+    /// As a multiple of the usual one.
+    size: usize,
+    creating: [f64; 3],
+    listing: [Samples; 2],
 }
 
-/// The median seconds for a list, through the API's port and straight from the apiserver.
-///
-/// The two take turns, or the first would also pay for the work that the creates have left.
-fn list_times(side: &Side, node: &Machine, lists_a_sample: usize) -> [f64; 2] {
-    let mut ways = [API_PORT, side.apiserver_port].map(|port| (port, Samples::default()));
-    for _ in 0..LIST_SAMPLES {
-        for (port, samples) in &mut ways {
-            samples.0.push(seconds(|| side.list_config_maps(node, *port, lists_a_sample)) / lists_a_sample as f64);
+impl Node {
+    fn start(side: Side, site: &Site, number: u8, size: usize) -> Self {
+        let machine = side.machine(site, number);
+        side.start_api(&machine);
+        machine.until("kubectl wait --for condition=Ready node/$(uname -n) && kubectl get serviceaccount default", "");
+        Self { side, machine, size, creating: Default::default(), listing: Default::default() }
+    }
+
+    /// In batches of one size, so that starting the client takes the same share on each node.
+    fn create(&mut self) {
+        let batch = || self.side.create_config_maps(&self.machine, OBJECTS / TURNS, OBJECT_BYTES);
+        let before = self.cpu_seconds();
+        let time = turn(|| (0..self.size).for_each(|_| batch()));
+        let after = self.cpu_seconds();
+        let costs = [time, after[0] - before[0], after[1] - before[1]];
+        self.creating.iter_mut().zip(costs).for_each(|(total, cost)| *total += cost);
+    }
+
+    /// Of the apiserver, and of the process that has the datastore.
+    fn cpu_seconds(&self) -> [f64; 2] {
+        ["kube-apiserver", "coracle|etcd"]
+            .map(|name| cpu_seconds_of(&self.machine, format!("$(pgrep --oldest --exact '{name}')")))
+    }
+
+    /// Each node sends as many objects in a turn.
+    fn list(&mut self) {
+        let lists = GROWTH / self.size;
+        for (port, samples) in [API_PORT, self.side.apiserver_port].into_iter().zip(&mut self.listing) {
+            samples.0.push(turn(|| self.side.list_config_maps(&self.machine, port, lists)) / lists as f64);
         }
     }
-    ways.map(|(_, samples)| samples.median())
+
+    fn figures(self) -> [f64; 5] {
+        assert_eq!(Side::count_config_maps(&self.machine), OBJECTS * self.size);
+        let ([time, apiserver, datastore], [through, straight]) = (self.creating, self.listing);
+        [time, apiserver, datastore, through.mean(), straight.mean()]
+    }
+}
+
+/// Returns the seconds that `work` took.
+fn turn(work: impl FnOnce()) -> f64 {
+    let time = seconds(work);
+    std::thread::sleep(PAUSE);
+    time
 }

@@ -7,6 +7,7 @@ pub mod node;
 pub mod side;
 pub mod store;
 
+use std::ops::Range;
 use std::path::Path;
 
 use coracle_lab::HostSpec;
@@ -40,11 +41,14 @@ impl std::fmt::Display for Target {
     }
 }
 
+fn rounds() -> Range<usize> {
+    0..std::env::var("CORACLE_BENCH_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
+}
+
 /// The same measures of each of `SIDES`, several times.
 fn in_turns<const SIDES: usize>(measure: impl Fn(usize) -> Vec<f64>) -> [Vec<Samples>; SIDES] {
-    let rounds = std::env::var("CORACLE_BENCH_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
     let mut sides = [const { Vec::<Samples>::new() }; SIDES];
-    for side in (0..rounds).flat_map(|_| 0..SIDES) {
+    for side in rounds().flat_map(|_| 0..SIDES) {
         let figures = measure(side);
         sides[side].resize_with(figures.len(), Samples::default);
         sides[side].iter_mut().zip(figures).for_each(|(samples, figure)| samples.0.push(figure));
@@ -65,6 +69,10 @@ impl Samples {
 
     fn median(&self) -> f64 {
         self.summary()[1]
+    }
+
+    fn mean(&self) -> f64 {
+        self.0.iter().sum::<f64>() / self.0.len() as f64
     }
 }
 

@@ -50,7 +50,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 
 fn measure(side: &Side) -> Vec<f64> {
     let (Side { dns, has_traefik, .. }, site) = (side, Site::new());
-    let node = side.machine(&site);
+    let node = side.machine(&site, 1);
     let start = seconds(|| {
         side.start_api(&node);
         node.apply(&workloads::web("web", ""));
@@ -72,7 +72,7 @@ fn measure(side: &Side) -> Vec<f64> {
 
     let creates = seconds(|| side.create_config_maps(&node, 2000, 2048));
     let lists = seconds(|| side.list_config_maps(&node, API_PORT, 10));
-    assert_eq!(node.sh("kubectl get configmaps -o name | grep -c load-"), "2000");
+    assert_eq!(Side::count_config_maps(&node), 2000);
 
     node.signal(Signal::TERM);
     let restart = seconds(|| side.start_api(&node));

@@ -10,13 +10,14 @@ use super::with_load;
 use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program};
 
 pub const API_PORT: u16 = 6443;
-pub const ADMIN_CURL: &str =
+const ADMIN_CURL: &str =
     "curl -skf --cert /var/lib/coracle/server/tls/client-admin.crt --key /var/lib/coracle/server/tls/client-admin.key";
 
 pub struct Side {
     command: String,
     /// curl, as an administrator.
     curl: &'static str,
+    /// Of the first node.
     pub dns: &'static str,
     /// Where kube-apiserver itself listens.
     pub apiserver_port: u16,
@@ -51,11 +52,11 @@ impl Side {
         }
     }
 
-    pub fn machine(&self, site: &Site) -> Machine {
+    pub fn machine(&self, site: &Site, number: u8) -> Machine {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let coredns = runtime.block_on(COREDNS.ensure(&COMPONENTS_DIR)).unwrap();
-        let mut node =
-            site.node(with_load(HostSpec::new("node", 1)).share(&coredns, Path::new("/usr/local/bin/coredns")));
+        let host = with_load(HostSpec::new(&format!("node-{number}"), number));
+        let mut node = site.node(host.share(&coredns, Path::new("/usr/local/bin/coredns")));
         node.has_traefik = self.has_traefik;
         node.write("/root/pause.tar", coracle_components::image::pause("example.test/pause:1"));
         node.write("/root/stock.sh", include_str!("stock.sh"));
@@ -68,21 +69,28 @@ impl Side {
         node.sh(&format!("until {} https://127.0.0.1:{API_PORT}/readyz; do sleep 0.05; done", self.curl));
     }
 
-    /// By 32 clients. Their names begin with `load-`.
+    /// By 32 clients. Their names begin with `load-`, and `fields` is the rest of each, in JSON.
+    pub fn create(&self, node: &Machine, plural: &str, fields: &str, count: usize) {
+        node.write("/root/object", format!(r#"{{"metadata": {{"generateName": "load-"}}, {fields}}}"#));
+        let urls = urls(API_PORT, plural, count);
+        node.sh(&format!("{} --parallel --parallel-max 32 --json @/root/object {urls} > /dev/null 2>&1", self.curl));
+    }
+
     pub fn create_config_maps(&self, node: &Machine, count: usize, bytes: usize) {
-        let object =
-            format!(r#"{{"metadata": {{"generateName": "load-"}}, "data": {{"a": "{}"}}}}"#, "x".repeat(bytes));
-        node.write("/root/map", object);
-        let urls = config_maps(API_PORT, count);
-        node.sh(&format!("{} --parallel --parallel-max 32 --json @/root/map {urls} > /dev/null 2>&1", self.curl));
+        self.create(node, "configmaps", &format!(r#""data": {{"a": "{}"}}"#, "x".repeat(bytes)), count);
     }
 
     pub fn list_config_maps(&self, node: &Machine, port: u16, times: usize) {
-        node.sh(&format!("{} -A bench {} > /dev/null", self.curl, config_maps(port, times)));
+        node.sh(&format!("{} -A bench {} > /dev/null", self.curl, urls(port, "configmaps", times)));
+    }
+
+    /// Of those that were created here.
+    pub fn count_config_maps(node: &Machine) -> usize {
+        node.sh("kubectl get configmaps --no-headers | grep -c load-").parse().unwrap()
     }
 }
 
 /// curl makes `times` requests of this.
-fn config_maps(port: u16, times: usize) -> String {
-    format!("'https://127.0.0.1:{port}/api/v1/namespaces/default/configmaps?n=[1-{times}]'")
+fn urls(port: u16, plural: &str, times: usize) -> String {
+    format!("'https://127.0.0.1:{port}/api/v1/namespaces/default/{plural}?n=[1-{times}]'")
 }

@@ -2,7 +2,8 @@
 # A node of upstream's programs with their default tuning. It is given only what it needs to run in a lab host.
 # SIGTERM ends all but the pods, and a second start finds the data of the first.
 set -eu
-address=10.200.0.1
+name=$(uname -n)
+address=10.200.0.${name#node-}
 mkdir -p /root/stock /etc/cni/net.d /etc/coracle
 cd /root/stock
 
@@ -27,7 +28,7 @@ if [ ! -e ca.crt ]; then
     identity admin /CN=admin/O=system:masters
     identity controllers /CN=system:kube-controller-manager
     identity scheduler /CN=system:kube-scheduler
-    identity kubelet /CN=system:node:node/O=system:nodes
+    identity kubelet "/CN=system:node:$name/O=system:nodes"
     cp admin.yaml /etc/coracle/kubeconfig.yaml
     cat > containerd.toml << END
 version = 2
