@@ -4,7 +4,8 @@
 
 use std::fmt::Debug;
 use std::pin::pin;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use coracle_host::backoff::Backoff;
@@ -38,21 +39,33 @@ enum Interruption {
 /// The zone, shared between the tasks that update it and those that answer from it.
 pub(crate) struct LiveZone {
     zone: RwLock<Zone>,
+    version: AtomicU64,
     synced: SetOnce<()>,
     warnings: Throttle,
 }
 
 impl LiveZone {
     pub(crate) fn new(zone: Zone) -> Self {
-        Self { zone: RwLock::new(zone), synced: SetOnce::new(), warnings: Throttle::default() }
+        Self { zone: RwLock::new(zone), version: 0.into(), synced: SetOnce::new(), warnings: Throttle::default() }
     }
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Zone> {
         self.zone.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Grows with each change. A read that follows sees at least this version.
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Zone> {
+        let zone = self.zone.write().unwrap_or_else(PoisonError::into_inner);
+        self.version.fetch_add(1, Ordering::Release);
+        zone
+    }
+
     pub(crate) fn set_hosts(&self, hosts: Hosts) {
-        self.zone.write().unwrap_or_else(PoisonError::into_inner).hosts = hosts;
+        self.write().hosts = hosts;
     }
 
     pub(crate) async fn synced(&self) {
@@ -106,7 +119,7 @@ impl LiveZone {
     }
 
     fn update<T: Table>(&self, change: impl FnOnce(&mut Option<T>)) {
-        let mut zone = self.zone.write().unwrap_or_else(PoisonError::into_inner);
+        let mut zone = self.write();
         change(T::slot(&mut zone));
         if zone.is_synced() && self.synced.set(()).is_ok() {
             tracing::debug!("cluster DNS has loaded all Services");

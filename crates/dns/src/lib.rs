@@ -7,6 +7,7 @@ mod additions;
 mod follow;
 mod forward;
 mod listen;
+mod repeats;
 mod resolv_conf;
 mod respond;
 mod throttle;

@@ -14,7 +14,8 @@ use tokio::task::{self, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
-use crate::respond::{Responder, Response};
+use crate::repeats::Repeats;
+use crate::respond::{Reply, Responder, Response};
 use crate::wire::{read_frame, write_frame};
 
 const MAX_QUERY_BYTES: usize = 4096;
@@ -83,12 +84,15 @@ fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
 }
 
 async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>) {
-    let (mut query, mut bytes) = (vec![0; MAX_QUERY_BYTES], Vec::new());
-    let mut forwarded = FuturesUnordered::new();
+    let (mut buffer, mut bytes) = (vec![0; MAX_QUERY_BYTES], Vec::new());
+    let (mut forwarded, mut repeats) = (FuturesUnordered::new(), Repeats::default());
     loop {
-        let (reply, client) = tokio::select! {
-            Some(finished) = forwarded.next(), if !forwarded.is_empty() => finished,
-            received = socket.recv_from(&mut query) => {
+        let client = tokio::select! {
+            Some((reply, client)) = forwarded.next(), if !forwarded.is_empty() => {
+                Reply::encode_for_udp(reply, &mut bytes);
+                client
+            }
+            received = socket.recv_from(&mut buffer) => {
                 let Ok((length, client)) = received else {
                     sleep(PAUSE_AFTER_ERROR).await;
                     continue;
@@ -96,17 +100,24 @@ async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>) {
                 if !responder.admits(client.ip()) {
                     continue;
                 }
-                match responder.respond(&query[..length]) {
-                    Some(Response::Ready(reply)) => (reply, client),
-                    Some(Response::Forwarded(pending)) => {
-                        forwarded.push(async move { (pending.finish().await, client) });
-                        continue;
+                let query = &buffer[..length];
+                if !repeats.recall(responder.zone_version(), query, &mut bytes) {
+                    match responder.respond(query) {
+                        Some(Response::Ready(reply)) if reply.is_repeatable => {
+                            reply.encode_for_udp(&mut bytes);
+                            repeats.keep(query, &bytes);
+                        }
+                        Some(Response::Ready(reply)) => reply.encode_for_udp(&mut bytes),
+                        Some(Response::Forwarded(pending)) => {
+                            forwarded.push(async move { (pending.finish().await, client) });
+                            continue;
+                        }
+                        None => continue,
                     }
-                    None => continue,
                 }
+                client
             }
         };
-        reply.encode_for_udp(&mut bytes);
         // A reply that cannot be sent is a lost packet, and the client asks again.
         let _ = socket.send_to(&bytes, client).await;
     }

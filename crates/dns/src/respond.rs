@@ -37,6 +37,8 @@ pub(crate) struct Reply {
     udp_limit: u16,
     /// Whether the client asked to be told that an upstream validated the answer.
     wants_validation: bool,
+    /// Whether the zone alone decides every byte: no upstream has a part, and there is nothing to shuffle.
+    pub(crate) is_repeatable: bool,
 }
 
 /// A reply that waits for an upstream.
@@ -61,6 +63,10 @@ impl Responder {
             tracing::warn!("cluster DNS ignores queries from {client}, which is not part of the cluster");
         }
         allowed
+    }
+
+    pub(crate) fn zone_version(&self) -> u64 {
+        self.zone.version()
     }
 
     /// `None` for bytes that are no query. Replying to a reply could start an endless exchange.
@@ -95,7 +101,10 @@ impl Responder {
             return Err(ResponseCode::Refused);
         }
 
-        let Some(name) = self.zone.read().answer(&query.name, wanted, &mut reply.message) else { return Ok(None) };
+        let Some(name) = self.zone.read().answer(&query.name, wanted, &mut reply.message) else {
+            reply.is_repeatable = reply.message.answers.len() <= 1;
+            return Ok(None);
+        };
         match self.forwarder.begin(Question { name, wanted, dnssec_ok, checking_disabled: header.checking_disabled }) {
             Progress::Waiting(ticket) => Ok(Some(ticket)),
             Progress::Done(answer) => {
@@ -130,7 +139,7 @@ impl Reply {
         let mut message = Message::response(query.id, query.op_code);
         message.metadata = Metadata::response_from_request(query);
         message.metadata.recursion_available = true;
-        Self { message, udp_limit: CLASSIC_UDP_PAYLOAD, wants_validation: query.authentic_data }
+        Self { message, udp_limit: CLASSIC_UDP_PAYLOAD, wants_validation: query.authentic_data, is_repeatable: false }
     }
 
     /// Adds an upstream's answer, after any aliases that led to it.

@@ -39,5 +39,7 @@ async fn hosts_come_before_the_closest_stub_domain_and_neither_before_the_cluste
     assert_eq!(public.asked("www.corp.test.") + public.asked("edge."), 0);
 
     resolver.set_additions(&Additions::default());
-    assert_eq!(data(&pod.ask("www.corp.test.", A).await), ["198.51.100.1"]);
+    for name in ["edge.", "www.corp.test."] {
+        assert_eq!(data(&pod.ask(name, A).await), ["198.51.100.1"], "{name}");
+    }
 }
