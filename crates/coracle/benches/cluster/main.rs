@@ -32,7 +32,7 @@ const SAMPLE_TIME: Duration = Duration::from_secs(40);
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 11] = [
         ("starts", start_times),
         ("memory", memory),
         ("failover", failover),
@@ -41,6 +41,7 @@ fn main() {
         ("scale", scale::run),
         ("growth", peers::growth::run),
         ("stock", peers::node::run),
+        ("dns", peers::dns::run),
         ("store", peers::store::run),
         ("balancer", peers::balancer::run),
     ];

@@ -15,7 +15,6 @@ use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS, verdict};
 const TURNS: usize = 10;
 /// Ends a turn, so that the work which it leaves does not slow the next node.
 const PAUSE: Duration = Duration::from_millis(500);
-const SIDES: [(&str, fn() -> Side); 2] = [("Coracle", Side::coracle), ("Stock", Side::stock)];
 const SIZES: [usize; 2] = [1, GROWTH];
 const MEASURES: [&str; 5] = [
     "Creating them, s",
@@ -28,7 +27,7 @@ const MEASURES: [&str; 5] = [
 pub fn run() {
     let rounds: Vec<_> = rounds().map(|_| measure()).collect();
     for (at, measure) in MEASURES.into_iter().enumerate() {
-        for (side, (name, _)) in SIDES.into_iter().enumerate() {
+        for (side, name) in ["Coracle", "Stock"].into_iter().enumerate() {
             let pairs = rounds.iter().map(|round| round[side].map(|figures| figures[at]));
             let [usual, large] = [0, 1].map(|size| Samples(pairs.clone().map(|pair| pair[size]).collect()));
             let ratios = Samples(pairs.map(|[usual, large]| large / usual).collect());
@@ -41,7 +40,8 @@ pub fn run() {
 /// The [`MEASURES`] of each side at each size.
 fn measure() -> [[[f64; 5]; 2]; 2] {
     let (site, mut numbers) = (Site::new(), 1..);
-    let mut nodes = SIDES.map(|(_, side)| SIZES.map(|size| Node::start(side(), &site, numbers.next().unwrap(), size)));
+    let mut nodes = [Side::coracle, Side::stock]
+        .map(|side| SIZES.map(|size| Node::start(side(), &site, numbers.next().unwrap(), size)));
     for turn in [Node::create, Node::list] {
         (0..TURNS).for_each(|_| nodes.iter_mut().flatten().for_each(turn));
     }

@@ -2,6 +2,7 @@
 
 pub mod balancer;
 mod chart;
+pub mod dns;
 pub mod growth;
 pub mod node;
 pub mod side;

@@ -5,19 +5,18 @@ use std::time::Instant;
 
 use coracle_lab::Signal;
 
-use super::Target::{self, AtLeast, AtMost};
+use super::Target::{self, AtMost};
 use super::side::{API_PORT, Side};
 use super::{chart, figures, in_turns, print_row};
 use crate::rig::{Machine, Site, workloads};
 use crate::{IDLE_TIME, SAMPLE_TIME};
 
-const ROWS: [(&str, Target); 9] = [
+const ROWS: [(&str, Target); 8] = [
     ("Empty folder to a Deployment available, s", AtMost(0.7)),
     ("Idle anonymous memory, MiB", AtMost(0.75)),
     ("Idle PSS, MiB", AtMost(0.8)),
     ("Idle CPU, % of a core", AtMost(0.8)),
     ("Idle writes to disk, KiB/s", AtMost(0.5)),
-    ("Cluster DNS, queries a second", AtLeast(2.0)),
     ("2,000 ConfigMaps by 32 clients, s", AtMost(1.0)),
     ("A list of them, s", AtMost(1.0)),
     ("Restart to API ready, s", AtMost(0.9)),
@@ -35,7 +34,6 @@ pub fn run() {
     std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.svg"), chart::draw(&bars))
         .unwrap();
     ROWS.iter().zip(defaults).for_each(|((measure, _), figure)| println!("| {measure}, with Traefik | {figure} |"));
-    println!("queries a second with a server that only reflects them, on Coracle's node: {}", ours[ROWS.len()]);
 }
 
 pub fn totals(node: &Machine) -> Vec<f64> {
@@ -49,7 +47,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 }
 
 fn measure(side: &Side) -> Vec<f64> {
-    let (Side { dns, has_traefik, .. }, site) = (side, Site::new());
+    let site = Site::new();
     let node = side.machine(&site, 1);
     let start = seconds(|| {
         side.start_api(&node);
@@ -63,12 +61,10 @@ fn measure(side: &Side) -> Vec<f64> {
     let after = totals(&node);
     let [cpu, writes] = [2, 3].map(|at| (after[at] - before[at]) / SAMPLE_TIME.as_secs_f64());
     println!("{}", node.sh("ps -e -o rss,cputimes,comm --sort -rss | head -n 10"));
-    if *has_traefik {
+    if side.has_traefik {
         node.sh("kubectl -n kube-system wait --timeout 0 --for condition=Available deployment/traefik");
         return vec![start, after[0], after[1], cpu, writes];
     }
-
-    let (queries, reflections) = (queries_a_second(&node, dns), reflections_a_second(&node));
 
     let creates = seconds(|| side.create_config_maps(&node, 2000, 2048));
     let lists = seconds(|| side.list_config_maps(&node, API_PORT, 10));
@@ -76,19 +72,5 @@ fn measure(side: &Side) -> Vec<f64> {
 
     node.signal(Signal::TERM);
     let restart = seconds(|| side.start_api(&node));
-    vec![start, after[0], after[1], cpu, writes, queries, creates, lists / 10.0, restart, reflections]
-}
-
-/// On the node itself, so that the packets pass the same rules.
-fn reflections_a_second(node: &Machine) -> f64 {
-    let _reflector = node.background("reflector", "coracle-load reflect 127.0.0.1:5353");
-    node.until("cat /proc/net/udp", &format!(":{:04X} ", 5353));
-    queries_a_second(node, "127.0.0.1 -p 5353")
-}
-
-fn queries_a_second(node: &Machine, server: &str) -> f64 {
-    node.write("/root/queries", "web.default.svc.cluster.local A\n");
-    let report = node.sh(&format!("dnsperf -s {server} -d /root/queries -l 4 -c 4"));
-    assert!(report.contains("NOERROR") && report.contains("(100.00%)\n  Average packet"), "{report}");
-    figures(report.split_once("Queries per second:").unwrap().1.lines().next().unwrap())[0]
+    vec![start, after[0], after[1], cpu, writes, creates, lists / 10.0, restart]
 }

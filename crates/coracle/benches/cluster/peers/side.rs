@@ -17,8 +17,6 @@ pub struct Side {
     command: String,
     /// curl, as an administrator.
     curl: &'static str,
-    /// Of the first node.
-    pub dns: &'static str,
     /// Where kube-apiserver itself listens.
     pub apiserver_port: u16,
     pub has_traefik: bool,
@@ -26,13 +24,7 @@ pub struct Side {
 
 impl Side {
     pub fn coracle() -> Self {
-        Self {
-            command: "coracle server".into(),
-            curl: ADMIN_CURL,
-            dns: "10.42.0.1 -p 10053",
-            apiserver_port: API_PORT + 1,
-            has_traefik: false,
-        }
+        Self { command: "coracle server".into(), curl: ADMIN_CURL, apiserver_port: API_PORT + 1, has_traefik: false }
     }
 
     pub fn with_traefik() -> Self {
@@ -46,7 +38,6 @@ impl Side {
         Self {
             command: format!("env PATH={}:$PATH sh /root/stock.sh", folders.join(":")),
             curl: "curl -skf --cert /root/stock/admin.crt --key /root/stock/admin.key",
-            dns: "10.200.0.1",
             apiserver_port: API_PORT,
             has_traefik: false,
         }
