@@ -43,13 +43,13 @@ END
     echo "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, authentication: {x509: {clientCAFile: ca.crt}},
         clusterDNS: [$address], clusterDomain: cluster.local, oomScoreAdj: 0, failSwapOn: false, imageGCHighThresholdPercent: 100,
         evictionHard: {imagefs.available: 1%, nodefs.available: 1%}}" | sed '1s/^/---\n/' > kubelet.config
-    printf '.:53 {\nbind %s\nkubernetes cluster.local {\nkubeconfig admin.yaml\n}\ncache 30\n}\n' $address > Corefile
+    printf '.:53 {\nbind %s\nkubernetes cluster.local {\nkubeconfig admin.yaml\n}\ncache 30\n}\n' "$address" > Corefile
 fi
 
 # Outside /var/lib and /var/log, a lab host ignores syncs.
 run etcd --data-dir /var/lib/etcd
 run containerd --config containerd.toml
-run kube-apiserver --advertise-address $address --etcd-servers http://127.0.0.1:2379 --service-cluster-ip-range 10.43.0.0/16 \
+run kube-apiserver --advertise-address "$address" --etcd-servers http://127.0.0.1:2379 --service-cluster-ip-range 10.43.0.0/16 \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --client-ca-file ca.crt \
     --tls-cert-file admin.crt --tls-private-key-file admin.key \
     --service-account-key-file ca.crt --service-account-signing-key-file ca.key --service-account-issuer stock
@@ -61,7 +61,7 @@ until curl -sf --cacert ca.crt --cert admin.crt --key admin.key https://127.0.0.
 run kube-controller-manager --kubeconfig controllers.yaml --use-service-account-credentials \
     --service-account-private-key-file ca.key --root-ca-file ca.crt
 run kube-scheduler --kubeconfig scheduler.yaml
-run kubelet --kubeconfig kubelet.yaml --config kubelet.config --node-ip $address
+run kubelet --kubeconfig kubelet.yaml --config kubelet.config --node-ip "$address"
 run kube-proxy --kubeconfig admin.yaml --proxy-mode nftables --cluster-cidr 10.42.0.0/16 --conntrack-max-per-core 0 --oom-score-adj 0
 run coredns
 wait
