@@ -3,7 +3,7 @@
 use super::Target::AtLeast;
 use super::side::Side;
 use super::{figures, in_turns, print_row};
-use crate::rig::{Machine, Site, workloads};
+use crate::rig::{Machine, Site};
 
 const NAME: &str = "web.default.svc.cluster.local";
 const REFLECTOR_PORT: u16 = 5353;
@@ -14,9 +14,7 @@ pub fn run() {
     let site = Site::new();
     let [ours, stock] = [(Side::coracle(), 1), (Side::stock(), 2)].map(|(side, number)| {
         let node = side.machine(&site, number);
-        side.start_api(&node);
-        node.apply(&workloads::web("web", ""));
-        node.sh("kubectl wait --timeout 120s --for condition=Available deployment/web");
+        side.start_with_web(&node);
         node.write("/root/queries", format!("{NAME} A\n"));
         node
     });

@@ -8,7 +8,7 @@ use coracle_lab::Signal;
 use super::Target::{self, AtMost};
 use super::side::{API_PORT, Side};
 use super::{chart, figures, in_turns, print_row};
-use crate::rig::{Machine, Site, workloads};
+use crate::rig::{Machine, Site};
 use crate::{IDLE_TIME, SAMPLE_TIME};
 
 const ROWS: [(&str, Target); 8] = [
@@ -49,11 +49,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 fn measure(side: &Side) -> Vec<f64> {
     let site = Site::new();
     let node = side.machine(&site, 1);
-    let start = seconds(|| {
-        side.start_api(&node);
-        node.apply(&workloads::web("web", ""));
-        node.sh("kubectl wait --timeout 120s --for condition=Available deployment/web");
-    });
+    let start = seconds(|| side.start_with_web(&node));
 
     std::thread::sleep(IDLE_TIME.saturating_sub(SAMPLE_TIME));
     let before = totals(&node);

@@ -7,7 +7,7 @@ use coracle_components::test_programs::COREDNS;
 use coracle_lab::HostSpec;
 
 use super::with_load;
-use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program};
+use crate::rig::{COMPONENTS_DIR, Machine, Site, shared_program, workloads};
 
 pub const API_PORT: u16 = 6443;
 const ADMIN_CURL: &str =
@@ -58,6 +58,13 @@ impl Side {
     pub fn start_api(&self, node: &Machine) {
         node.launch(&self.command);
         node.sh(&format!("until {} https://127.0.0.1:{API_PORT}/readyz; do sleep 0.05; done", self.curl));
+    }
+
+    /// Returns once the Deployment `web` is available.
+    pub fn start_with_web(&self, node: &Machine) {
+        self.start_api(node);
+        node.apply(&workloads::web("web", ""));
+        node.sh("kubectl wait --timeout 120s --for condition=Available deployment/web");
     }
 
     /// By 32 clients. Their names begin with `load-`, and `fields` is the rest of each, in JSON.
