@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Error;
 use crate::repeats::Repeats;
-use crate::respond::{Reply, Responder, Response};
+use crate::respond::{Pending, Reply, Responder, Response};
 use crate::wire::{read_frame, write_frame};
 
 const MAX_QUERY_BYTES: usize = 4096;
@@ -100,27 +100,43 @@ async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>) {
                 if !responder.admits(client.ip()) {
                     continue;
                 }
-                let query = &buffer[..length];
-                if !repeats.recall(responder.zone_version(), query, &mut bytes) {
-                    match responder.respond(query) {
-                        Some(Response::Ready(reply)) if reply.is_repeatable => {
-                            reply.encode_for_udp(&mut bytes);
-                            repeats.keep(query, &bytes);
-                        }
-                        Some(Response::Ready(reply)) => reply.encode_for_udp(&mut bytes),
-                        Some(Response::Forwarded(pending)) => {
-                            forwarded.push(async move { (pending.finish().await, client) });
-                            continue;
-                        }
-                        None => continue,
+                match answer(&responder, &mut repeats, &buffer[..length], &mut bytes) {
+                    Answer::Written => client,
+                    Answer::Forwarded(pending) => {
+                        forwarded.push(async move { (pending.finish().await, client) });
+                        continue;
                     }
+                    Answer::Silence => continue,
                 }
-                client
             }
         };
         // A reply that cannot be sent is a lost packet, and the client asks again.
         let _ = socket.send_to(&bytes, client).await;
     }
+}
+
+enum Answer {
+    Written,
+    Forwarded(Box<Pending>),
+    Silence,
+}
+
+/// Writes the reply to `bytes`, if it needs no other server.
+fn answer(responder: &Responder, repeats: &mut Repeats, query: &[u8], bytes: &mut Vec<u8>) -> Answer {
+    if repeats.recall(responder.zone_version(), query, bytes) {
+        return Answer::Written;
+    }
+    let reply = match responder.respond(query) {
+        Some(Response::Ready(reply)) => reply,
+        Some(Response::Forwarded(pending)) => return Answer::Forwarded(pending.into()),
+        None => return Answer::Silence,
+    };
+    let is_repeatable = reply.is_repeatable;
+    reply.encode_for_udp(bytes);
+    if is_repeatable {
+        repeats.keep(query, bytes);
+    }
+    Answer::Written
 }
 
 async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>) {

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 
 /// With a limit, a client that has stopped reading still holds the sender back.
@@ -50,7 +50,7 @@ impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Gathered<B> {
                 }
             }
         }
-        Poll::Ready(Some(Ok(Frame::data(join(pieces, length)))))
+        Poll::Ready(Some(Ok(Frame::data(join(&pieces)))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -62,15 +62,11 @@ impl<B: Body<Data = Bytes, Error: Unpin> + Unpin> Body for Gathered<B> {
     }
 }
 
-fn join(pieces: Vec<Bytes>, length: usize) -> Bytes {
-    <[Bytes; 1]>::try_from(pieces).map_or_else(
-        |pieces| {
-            let mut joined = BytesMut::with_capacity(length);
-            joined.extend(pieces);
-            joined.freeze()
-        },
-        |[only]| only,
-    )
+fn join(pieces: &[Bytes]) -> Bytes {
+    match pieces {
+        [only] => only.clone(),
+        several => several.concat().into(),
+    }
 }
 
 #[cfg(test)]
