@@ -37,7 +37,7 @@ fn a_lone_server_is_restored_and_its_nodes_rejoin() {
         the_rebuilt_server_starts_and_live_nodes_come_back,
         a_rebuilt_node_is_refused_until_a_cleanup_frees_its_name,
     );
-    steps!(&idle => an_idle_minute_causes_no_writes_to_the_records);
+    steps!(&idle => an_idle_minute_causes_no_writes_to_the_records, the_apiserver_and_etcd_collect_garbage_as_go_does);
     steps!(&cluster.other => a_full_etcd_is_reset_unless_it_is_a_mount_point);
     steps!(cluster => an_interrupted_restore_into_etcd_is_run_again, etcd_restores_into_sqlite_and_cleans_up_by_itself);
 }

@@ -63,13 +63,22 @@ pub fn a_server_without_a_node_follows_its_schedule<'a>(server: &'a Machine, s3:
     eventually("retention", || (!s3::names(s3, "site1").contains(&first)).then_some(()).ok_or_else(|| server.log()));
     server.stop();
 
-    server.start(&format!("{command} --etcd-disable-snapshots"));
+    // Without the tests' own setting, for the step that looks at Coracle's.
+    server.start(&format!("env -u GOGC {command} --etcd-disable-snapshots"));
     server.sh("coracle snapshot prune --name etcd-snapshot --snapshot-retention 2 --s3");
     assert_eq!(s3::names(s3, "site1").len(), 2);
     let files = "coracle snapshot ls --s3 | awk 'NR > 1 { print $2 }' | sort";
     server.until(&format!("test \"$({files})\" = \"$({RECORDS} | awk '$3 == \"true\" {{ print $2 }}' | sort)\""), "");
     assert_eq!(server.sh(&format!("{files} | wc -l; kubectl get nodes -o name")), "4");
     Idle { server, records: server.sh(WRITES), since: Instant::now() }
+}
+
+pub fn the_apiserver_and_etcd_collect_garbage_as_go_does(Idle { server, .. }: &Idle) {
+    let growth = ["kube-apiserver", "etcd", "kube-controller-manager"].map(|name| {
+        let pid = eventually(name, || server.child(name));
+        server.sh(&format!("sed -z -n 's/^GOGC=//p' /proc/{pid}/environ | tr -d '\\0'"))
+    });
+    assert_eq!(growth, ["", "", "50"]);
 }
 
 pub fn an_idle_minute_causes_no_writes_to_the_records(idle: &Idle) {
