@@ -7,6 +7,7 @@
 mod rig;
 
 mod fleet;
+mod memory;
 mod peers;
 mod scale;
 
@@ -14,17 +15,11 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use coracle_lab::HostSpec;
-use coracle_pki::{Holder, Leaf, SigningRequest};
-use coracle_protocol::client::{Proof, ServerClient};
-use coracle_protocol::routes::{NODE_NAME_HEADER, NODE_PASSWORD_HEADER};
-use coracle_protocol::token::Token;
-use http::Method;
 
 use self::rig::faults::{Cluster, Fault, wait_until_unlisted};
-use self::rig::{Machine, Site, join_command, s3, workloads};
+use self::rig::{Machine, Site, s3, workloads};
 
 const RUNS: usize = 5;
-const JOINS: usize = 200;
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// The end of the idle time, over which rates are taken.
 const SAMPLE_TIME: Duration = Duration::from_secs(40);
@@ -34,7 +29,7 @@ fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let parts: [(&str, fn()); 11] = [
         ("starts", start_times),
-        ("memory", memory),
+        ("memory", memory::run),
         ("failover", failover),
         ("snapshot", snapshot),
         ("fleet", fleet::run),
@@ -81,36 +76,6 @@ fn failover() {
         misses.extend(gaps.iter().any(|gap| *gap > target).then_some(fault));
     }
     assert!(misses.is_empty(), "over the target: {misses:?}");
-}
-
-fn memory() {
-    let site = Site::new();
-    let [server, agent] = [("server", 1), ("agent", 2)].map(|(name, number)| site.node(HostSpec::new(name, number)));
-    server.start("coracle server");
-    // From a copy, or the two would share the program's pages and halve each other's share.
-    agent
-        .start(&format!("sh -c 'cp /usr/local/bin/coracle /root; exec /root/{}'", join_command(&server, "10.200.0.1")));
-    server.apply(&workloads::web("web", ""));
-    std::thread::sleep(IDLE_TIME.saturating_sub(SAMPLE_TIME));
-    let before = [&server, &agent].map(|machine| {
-        machine.sh(&format!("echo 1 > /proc/{}/clear_refs", machine.pid()));
-        cpu_seconds(machine)
-    });
-    std::thread::sleep(SAMPLE_TIME);
-    for (machine, before) in [&server, &agent].into_iter().zip(before) {
-        let (name, after) = (machine.host.name(), cpu_seconds(machine));
-        let [pss, anonymous, used] =
-            ["Pss:", "Pss_Anon:", "Referenced:"].map(|field| mebibytes(machine, "smaps_rollup", field));
-        println!("own PSS of an idle {name}: {pss:.1} MiB, of which {anonymous:.1} anonymous and {used:.1} in use");
-        let [own, all] = [0, 1].map(|at| (after[at] - before[at]) / SAMPLE_TIME.as_secs_f64() * 100.0);
-        println!("own CPU of an idle {name}: {own:.2}% of a core, and {all:.2}% with all processes");
-    }
-    joins(&server, &agent);
-}
-
-/// So far: of Coracle's own process, and of all.
-fn cpu_seconds(machine: &Machine) -> [f64; 2] {
-    [cpu_seconds_of(machine, machine.pid()), peers::node::totals(machine)[2] / 100.0]
 }
 
 fn cpu_seconds_of(machine: &Machine, pid: impl Display) -> f64 {
@@ -161,33 +126,6 @@ fn starts() -> [Duration; 3] {
     let restart = began.elapsed();
     server.until("dig +short +time=1 +tries=1 @10.43.0.10 web.default.svc.cluster.local", "10.43.");
     [first, restart, stopping.elapsed()]
-}
-
-/// Every node asks for all its certificates, as an agent does, each over a connection of its own.
-fn joins(server: &Machine, from: &Machine) {
-    const ADDRESS: &str = "10.200.0.1:6443";
-    let token: Token = server.sh("cat /var/lib/coracle/server/agent-token").parse().unwrap();
-    let ca = server.sh("cat /var/lib/coracle/server/tls/server-ca.crt");
-    let join = async |number: usize| {
-        let client =
-            ServerClient::new(&ca, Proof { certificate: None, token: Some(("node", &token.credential)) }).unwrap();
-        for leaf in Leaf::of(Holder::Node) {
-            let request = client.request(Method::POST, ADDRESS, &format!("{}.crt", leaf.stem()));
-            let request =
-                request.header(NODE_NAME_HEADER, format!("node-{number}")).header(NODE_PASSWORD_HEADER, number);
-            client.text(ADDRESS, request.body(SigningRequest::new().unwrap().der())).await.unwrap();
-        }
-    };
-    let began = Instant::now();
-    let all = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(futures::future::join_all((0..JOINS).map(join)))
-    };
-    let joined = from.host.in_network(all).unwrap().len();
-    let (seconds, peak) = (began.elapsed().as_secs_f64(), mebibytes(server, "status", "VmHWM:"));
-    server.until("coracle node list | grep -c '^node-.* stored '", &JOINS.to_string());
-    println!("{joined} joins at once: {seconds:.1} s, with the server's own process at most {peak:.0} MiB");
-    assert!(peak < 200.0, "the target is under 200 MiB");
 }
 
 fn mebibytes(machine: &Machine, file: &str, field: &str) -> f64 {

@@ -1,29 +1,33 @@
 //! The usual load on a server, and ten times as much. No figure may grow faster than the load.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use coracle_lab::HostSpec;
 use coracle_pki::{Leaf, SigningRequest, Time};
 use coracle_protocol::client::{Proof, ServerClient};
 use coracle_protocol::routes::{CONNECT, NODE_NAME_HEADER, NODE_PASSWORD_HEADER, TUNNEL_PROTOCOL};
 use coracle_protocol::token::Token;
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use http::Method;
-use tokio::runtime::Runtime;
+use tempfile::TempDir;
 use tokio::task::AbortHandle;
 
-use crate::peers::node::seconds;
+use crate::mebibytes;
+use crate::peers::node::{seconds, totals};
 use crate::peers::side::Side;
+use crate::peers::{Samples, rounds};
 use crate::rig::{Machine, Site};
-use crate::{mebibytes, peers};
 
 pub const GROWTH: usize = 10;
+pub const SIZES: [usize; 2] = [1, GROWTH];
 pub const OBJECTS: usize = 5000;
 pub const OBJECT_BYTES: usize = 256;
+/// Ends a turn, so that the work which it leaves does not slow the next node.
+pub const PAUSE: Duration = Duration::from_millis(500);
+const SETTLING_TIME: Duration = Duration::from_secs(30);
 const SERVICES: usize = 100;
 const AGENTS: usize = 50;
-const JOINS_AT_ONCE: usize = 25;
-const ADDRESS: &str = "10.200.0.1:6443";
+const JOINS_AT_ONCE: usize = 10;
 const MEASURES: [&str; 5] = [
     "Creating the Services, until DNS and kube-proxy have all, s",
     "Restart to API ready, s",
@@ -34,11 +38,17 @@ const MEASURES: [&str; 5] = [
 
 pub fn run() {
     coracle_host::kernel::raise_open_files_limit();
-    let [usual, large] = [1, GROWTH].map(measure);
+    let rounds: Vec<_> = rounds().map(|_| measure()).collect();
     for (at, measure) in MEASURES.into_iter().enumerate() {
-        let ratio = large[at] / usual[at];
-        println!("| {measure} | {:.1} | {:.1} | {ratio:.1}{} |", usual[at], large[at], verdict(ratio));
+        let [usual, large, ratios] = compare(rounds.iter().map(|round| round.map(|figures| figures[at])));
+        println!("| {measure} | {usual} | {large} | {ratios}{} |", verdict(ratios.median()));
     }
+}
+
+/// The figures of the usual size, those of the large one, and the ratio in each pair.
+pub fn compare(pairs: impl Iterator<Item = [f64; 2]> + Clone) -> [Samples; 3] {
+    let [usual, large] = [0, 1].map(|size| Samples(pairs.clone().map(|pair| pair[size]).collect()));
+    [usual, large, Samples(pairs.map(|[usual, large]| large / usual).collect())]
 }
 
 /// What follows a ratio in the table.
@@ -46,63 +56,121 @@ pub fn verdict(ratio: f64) -> &'static str {
     if ratio > GROWTH as f64 { ", **missed**" } else { "" }
 }
 
-fn measure(times: usize) -> [f64; 5] {
-    let site = Site::new();
-    let (server, agents) = (site.node(HostSpec::new("server", 1)), site.machine(HostSpec::new("agents", 2)));
-    server.start("coracle server");
-    let side = Side::coracle();
-    (0..times).for_each(|_| side.create_config_maps(&server, OBJECTS, OBJECT_BYTES));
-    assert_eq!(Side::count_config_maps(&server), OBJECTS * times);
-
-    let services = seconds(|| {
-        (0..times).for_each(|_| side.create(&server, "services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES));
-        let count =
-            |script: &str| server.until(&format!("echo \"<$({script} | wc -l)>\""), &format!("<{}>", SERVICES * times));
-        count("nft list map ip kube-proxy no-endpoint-services | grep -o load-");
-        server.sh("kubectl get services -o name | sed -n 's,service/\\(load-.*\\),\\1.default.svc.cluster.local,p' > /root/names");
-        count("dig +short @10.43.0.10 -f /root/names");
-    });
-
-    server.stop();
-    let restart = seconds(|| {
-        server.launch_again();
-        server.wait_for_log("the API is up");
-    });
-    server.wait_until_ready();
-    let (began, (_runtime, tunnels)) = (Instant::now(), connect_agents(&server, &agents, AGENTS * times));
-    let joins = began.elapsed().as_secs_f64();
-    let memory = [mebibytes(&server, "status", "RssAnon:"), peers::node::totals(&server)[0]];
-    assert!(!tunnels.iter().any(AbortHandle::is_finished), "a tunnel has ended");
-    [services, restart, joins, memory[0], memory[1]]
-}
-
-/// Returns the tunnels, and the runtime that keeps them open.
-fn connect_agents(server: &Machine, from: &Machine, count: usize) -> (Runtime, Vec<AbortHandle>) {
-    let token: Token = server.sh("cat /var/lib/coracle/server/agent-token").parse().unwrap();
-    let (ca, dir) = (server.sh("cat /var/lib/coracle/server/tls/server-ca.crt"), tempfile::tempdir().unwrap());
-    let connect = async |number: usize| {
-        let (name, request) = (format!("node-{number}"), SigningRequest::new().unwrap());
-        let joining =
-            ServerClient::new(&ca, Proof { certificate: None, token: Some(("node", &token.credential)) }).unwrap();
-        let asking = joining.request(Method::POST, ADDRESS, &format!("{}.crt", Leaf::KubeletClient.stem()));
-        let asking = asking.header(NODE_NAME_HEADER, &name).header(NODE_PASSWORD_HEADER, number).body(request.der());
-        let files = Leaf::KubeletClient.files(&dir.path().join(name));
-        std::fs::create_dir_all(files.key.parent().unwrap()).unwrap();
-        request.complete(&files, &joining.text(ADDRESS, asking).await.unwrap(), Time::now_utc()).unwrap();
-
-        let node = ServerClient::new(&ca, Proof { certificate: Some(&files), token: None }).unwrap();
-        let dial = node
-            .request(Method::GET, ADDRESS, CONNECT)
-            .header("connection", "Upgrade")
-            .header("upgrade", TUNNEL_PROTOCOL);
-        let connection = node.send(ADDRESS, dial).await.unwrap().upgrade().await.unwrap();
-        tokio::spawn(coracle_tunnel::serve(connection, |_| false)).abort_handle()
-    };
-    let all = || {
+/// The [`MEASURES`] at each size. The two servers take turns at the joins, since the machine's speed drifts.
+fn measure() -> [[f64; 5]; 2] {
+    let (site, mut numbers) = (Site::new(), 2..);
+    let agents = site.machine(HostSpec::new("agents", 1));
+    let servers = SIZES.map(|size| Server::load(&site, numbers.next().unwrap(), size));
+    // The controllers of a restarted server first read everything, which would slow the first turn.
+    std::thread::sleep(SETTLING_TIME);
+    let entrances = servers.each_ref().map(Server::entrance);
+    let join = || {
         // Its thread is started here, and so is in the host's network too.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let tunnels = runtime.block_on(stream::iter(0..count).map(connect).buffer_unordered(JOINS_AT_ONCE).collect());
-        (runtime, tunnels)
+        (runtime.block_on(join_in_turns(&entrances)), runtime)
     };
-    from.host.in_network(all).unwrap()
+    let ((joins, tunnels), _runtime) = agents.host.in_network(join).unwrap();
+    let figures = [0, 1].map(|at| servers[at].figures(joins[at]));
+    assert!(!tunnels.iter().any(AbortHandle::is_finished), "a tunnel has ended");
+    println!("{figures:.3?}");
+    figures
+}
+
+/// Returns the seconds that each size took, and the tunnels.
+async fn join_in_turns(entrances: &[Entrance; 2]) -> ([f64; 2], Vec<AbortHandle>) {
+    let (mut times, mut tunnels) = ([0.0; 2], Vec::new());
+    for at in (0..AGENTS / JOINS_AT_ONCE).flat_map(|_| 0..SIZES.len()) {
+        let began = Instant::now();
+        for _ in 0..SIZES[at] {
+            let numbers = (tunnels.len()..).take(JOINS_AT_ONCE);
+            tunnels.extend(join_all(numbers.map(|number| entrances[at].connect(number))).await);
+        }
+        times[at] += began.elapsed().as_secs_f64();
+        tokio::time::sleep(PAUSE).await;
+    }
+    (times, tunnels)
+}
+
+struct Server {
+    machine: Machine,
+    number: u8,
+    services_seconds: f64,
+    restart_seconds: f64,
+}
+
+impl Server {
+    /// `size` is a multiple of the usual one.
+    fn load(site: &Site, number: u8, size: usize) -> Self {
+        let machine = site.node(HostSpec::new(&format!("server-{number}"), number));
+        machine.start("coracle server");
+        (0..size).for_each(|_| Side::coracle().create_config_maps(&machine, OBJECTS, OBJECT_BYTES));
+        assert_eq!(Side::count_config_maps(&machine), OBJECTS * size);
+        let services_seconds = seconds(|| create_services(&machine, size));
+
+        machine.stop();
+        let restart_seconds = seconds(|| {
+            machine.launch_again();
+            machine.wait_for_log("the API is up");
+        });
+        machine.wait_until_ready();
+        Self { machine, number, services_seconds, restart_seconds }
+    }
+
+    fn entrance(&self) -> Entrance {
+        Entrance {
+            address: format!("10.200.0.{}:6443", self.number),
+            ca: self.machine.sh("cat /var/lib/coracle/server/tls/server-ca.crt"),
+            token: self.machine.sh("cat /var/lib/coracle/server/agent-token").parse().unwrap(),
+            certificates: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    fn figures(&self, join_seconds: f64) -> [f64; 5] {
+        let (own, all) = (mebibytes(&self.machine, "status", "RssAnon:"), totals(&self.machine)[0]);
+        [self.services_seconds, self.restart_seconds, join_seconds, own, all]
+    }
+}
+
+/// Returns once DNS and kube-proxy have them all.
+fn create_services(server: &Machine, size: usize) {
+    (0..size)
+        .for_each(|_| Side::coracle().create(server, "services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES));
+    let count =
+        |script: &str| server.until(&format!("echo \"<$({script} | wc -l)>\""), &format!("<{}>", SERVICES * size));
+    count("nft list map ip kube-proxy no-endpoint-services | grep -o load-");
+    server.sh(
+        "kubectl get services -o name | sed -n 's,service/\\(load-.*\\),\\1.default.svc.cluster.local,p' > /root/names",
+    );
+    count("dig +short @10.43.0.10 -f /root/names");
+}
+
+/// What simulated agents need to join a server.
+struct Entrance {
+    address: String,
+    ca: String,
+    token: Token,
+    certificates: TempDir,
+}
+
+impl Entrance {
+    /// Joins as a new node, and returns its tunnel.
+    async fn connect(&self, number: usize) -> AbortHandle {
+        let Self { address, ca, token, certificates } = self;
+        let (name, request) = (format!("node-{number}"), SigningRequest::new().unwrap());
+        let joining =
+            ServerClient::new(ca, Proof { certificate: None, token: Some(("node", &token.credential)) }).unwrap();
+        let asking = joining.request(Method::POST, address, &format!("{}.crt", Leaf::KubeletClient.stem()));
+        let asking = asking.header(NODE_NAME_HEADER, &name).header(NODE_PASSWORD_HEADER, number).body(request.der());
+        let files = Leaf::KubeletClient.files(&certificates.path().join(name));
+        std::fs::create_dir_all(files.key.parent().unwrap()).unwrap();
+        request.complete(&files, &joining.text(address, asking).await.unwrap(), Time::now_utc()).unwrap();
+
+        let node = ServerClient::new(ca, Proof { certificate: Some(&files), token: None }).unwrap();
+        let dial = node
+            .request(Method::GET, address, CONNECT)
+            .header("connection", "Upgrade")
+            .header("upgrade", TUNNEL_PROTOCOL);
+        let connection = node.send(address, dial).await.unwrap().upgrade().await.unwrap();
+        tokio::spawn(coracle_tunnel::serve(connection, |_| false)).abort_handle()
+    }
 }

@@ -3,19 +3,14 @@
 //! A shared machine's speed drifts by more than the effect that is sought. So the usual size and the large one, of Coracle
 //! and of stock, each have a node, and the four take short turns.
 
-use std::time::Duration;
-
 use super::node::seconds;
 use super::side::{API_PORT, Side};
 use super::{Samples, rounds};
 use crate::cpu_seconds_of;
 use crate::rig::{Machine, Site};
-use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS, verdict};
+use crate::scale::{GROWTH, OBJECT_BYTES, OBJECTS, PAUSE, SIZES, compare, verdict};
 
 const TURNS: usize = 10;
-/// Ends a turn, so that the work which it leaves does not slow the next node.
-const PAUSE: Duration = Duration::from_millis(500);
-const SIZES: [usize; 2] = [1, GROWTH];
 const MEASURES: [&str; 5] = [
     "Creating them, s",
     "kube-apiserver's CPU for that, s",
@@ -28,9 +23,7 @@ pub fn run() {
     let rounds: Vec<_> = rounds().map(|_| measure()).collect();
     for (at, measure) in MEASURES.into_iter().enumerate() {
         for (side, name) in ["Coracle", "Stock"].into_iter().enumerate() {
-            let pairs = rounds.iter().map(|round| round[side].map(|figures| figures[at]));
-            let [usual, large] = [0, 1].map(|size| Samples(pairs.clone().map(|pair| pair[size]).collect()));
-            let ratios = Samples(pairs.map(|[usual, large]| large / usual).collect());
+            let [usual, large, ratios] = compare(rounds.iter().map(|round| round[side].map(|figures| figures[at])));
             let (label, verdict) = if side == 0 { (measure, verdict(ratios.median())) } else { ("", "") };
             println!("| {label} | {name} | {usual} | {large} | {ratios}{verdict} |");
         }

@@ -42,7 +42,7 @@ impl std::fmt::Display for Target {
     }
 }
 
-fn rounds() -> Range<usize> {
+pub fn rounds() -> Range<usize> {
     0..std::env::var("CORACLE_BENCH_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
 }
 
@@ -58,7 +58,7 @@ fn in_turns<const SIDES: usize>(measure: impl Fn(usize) -> Vec<f64>) -> [Vec<Sam
 }
 
 #[derive(Default)]
-struct Samples(Vec<f64>);
+pub struct Samples(pub Vec<f64>);
 
 impl Samples {
     /// The least, the median and the most.
@@ -68,7 +68,7 @@ impl Samples {
         [sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]]
     }
 
-    fn median(&self) -> f64 {
+    pub fn median(&self) -> f64 {
         self.summary()[1]
     }
 
