@@ -33,7 +33,9 @@ fn main() {
 }
 
 fn do_an_agents_work(server: &Machine, agent: &Machine) {
-    server.apply(&(workloads::web("web", "nodeName: agent") + &workloads::toolbox("client", "nodeName: agent")));
+    server.apply(
+        &(workloads::web("web", &workloads::on("agent")) + &workloads::toolbox("client", &workloads::on("agent"))),
+    );
     server.until(&fetch("client", "http://web"), "web");
     server.sh("kubectl logs deployment/web");
     agent.sh("coracle status");

@@ -6,6 +6,7 @@
 #[path = "../../tests/scenarios/rig/mod.rs"]
 mod rig;
 
+mod entrance;
 mod fleet;
 mod memory;
 mod peers;

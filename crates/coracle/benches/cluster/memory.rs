@@ -4,11 +4,8 @@ use std::time::Instant;
 
 use coracle_lab::HostSpec;
 use coracle_pki::{Holder, Leaf, SigningRequest};
-use coracle_protocol::client::{Proof, ServerClient};
-use coracle_protocol::routes::{NODE_NAME_HEADER, NODE_PASSWORD_HEADER};
-use coracle_protocol::token::Token;
-use http::Method;
 
+use crate::entrance::Entrance;
 use crate::rig::{Machine, Site, join_command, workloads};
 use crate::{IDLE_TIME, SAMPLE_TIME, cpu_seconds_of, mebibytes, peers};
 
@@ -22,21 +19,20 @@ const AGENTS: [(&str, &str); 2] = [
 ];
 
 pub fn run() {
-    let mut most = [0.0_f64; 2];
+    let mut rounds = Vec::new();
     for round in peers::rounds() {
         let site = Site::new();
         let machines = start(&site);
-        for (at, pss) in at_rest(&machines).into_iter().enumerate() {
-            let role = usize::from(at > 0);
-            most[role] = most[role].max(pss);
-        }
+        rounds.push(at_rest(&machines));
         if round == 0 {
             joins(&machines[0], &machines[1]);
         }
     }
-    let [server, agent] = most;
-    assert!(server <= 40.0, "a server's target is 40 MiB");
-    assert!(agent <= 20.0, "an agent's target is 20 MiB; try `make layout`");
+    assert!(rounds.iter().all(|pss| pss[0] <= 40.0), "a server's target is 40 MiB");
+    assert!(
+        rounds.iter().flat_map(|pss| &pss[1..]).all(|pss| *pss <= 20.0),
+        "an agent's target is 20 MiB; try `make layout`"
+    );
 }
 
 /// The server comes first.
@@ -50,7 +46,7 @@ fn start(site: &Site) -> Vec<Machine> {
         machines.push(agent);
     }
     for name in machines.iter().map(|machine| machine.host.name()) {
-        machines[0].apply(&workloads::web(name, &format!("nodeName: {name}")));
+        machines[0].apply(&workloads::web(name, &workloads::on(name)));
     }
     machines[0].sh("kubectl wait --timeout 120s --for condition=Available deployment --all");
     machines
@@ -79,17 +75,11 @@ fn cpu_seconds(machine: &Machine) -> [f64; 2] {
 
 /// Every node asks for all its certificates, as an agent does, each over a connection of its own.
 fn joins(server: &Machine, from: &Machine) {
-    const ADDRESS: &str = "10.200.0.1:6443";
-    let token: Token = server.sh("cat /var/lib/coracle/server/agent-token").parse().unwrap();
-    let ca = server.sh("cat /var/lib/coracle/server/tls/server-ca.crt");
+    let entrance = Entrance::of(server, 1);
     let join = async |number: usize| {
-        let client =
-            ServerClient::new(&ca, Proof { certificate: None, token: Some(("node", &token.credential)) }).unwrap();
+        let client = entrance.client();
         for leaf in Leaf::of(Holder::Node) {
-            let request = client.request(Method::POST, ADDRESS, &format!("{}.crt", leaf.stem()));
-            let request =
-                request.header(NODE_NAME_HEADER, format!("node-{number}")).header(NODE_PASSWORD_HEADER, number);
-            client.text(ADDRESS, request.body(SigningRequest::new().unwrap().der())).await.unwrap();
+            entrance.ask(&client, number, leaf, &SigningRequest::new().unwrap()).await;
         }
     };
     let began = Instant::now();

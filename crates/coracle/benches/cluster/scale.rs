@@ -3,15 +3,10 @@
 use std::time::{Duration, Instant};
 
 use coracle_lab::HostSpec;
-use coracle_pki::{Leaf, SigningRequest, Time};
-use coracle_protocol::client::{Proof, ServerClient};
-use coracle_protocol::routes::{CONNECT, NODE_NAME_HEADER, NODE_PASSWORD_HEADER, TUNNEL_PROTOCOL};
-use coracle_protocol::token::Token;
 use futures::future::join_all;
-use http::Method;
-use tempfile::TempDir;
 use tokio::task::AbortHandle;
 
+use crate::entrance::Entrance;
 use crate::mebibytes;
 use crate::peers::node::{seconds, totals};
 use crate::peers::side::Side;
@@ -63,7 +58,7 @@ fn measure() -> [[f64; 5]; 2] {
     let servers = SIZES.map(|size| Server::load(&site, numbers.next().unwrap(), size));
     // The controllers of a restarted server first read everything, which would slow the first turn.
     std::thread::sleep(SETTLING_TIME);
-    let entrances = servers.each_ref().map(Server::entrance);
+    let entrances = servers.each_ref().map(|server| Entrance::of(&server.machine, server.number));
     let join = || {
         // Its thread is started here, and so is in the host's network too.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -116,15 +111,6 @@ impl Server {
         Self { machine, number, services_seconds, restart_seconds }
     }
 
-    fn entrance(&self) -> Entrance {
-        Entrance {
-            address: format!("10.200.0.{}:6443", self.number),
-            ca: self.machine.sh("cat /var/lib/coracle/server/tls/server-ca.crt"),
-            token: self.machine.sh("cat /var/lib/coracle/server/agent-token").parse().unwrap(),
-            certificates: tempfile::tempdir().unwrap(),
-        }
-    }
-
     fn figures(&self, join_seconds: f64) -> [f64; 5] {
         let (own, all) = (mebibytes(&self.machine, "status", "RssAnon:"), totals(&self.machine)[0]);
         [self.services_seconds, self.restart_seconds, join_seconds, own, all]
@@ -142,35 +128,4 @@ fn create_services(server: &Machine, size: usize) {
         "kubectl get services -o name | sed -n 's,service/\\(load-.*\\),\\1.default.svc.cluster.local,p' > /root/names",
     );
     count("dig +short @10.43.0.10 -f /root/names");
-}
-
-/// What simulated agents need to join a server.
-struct Entrance {
-    address: String,
-    ca: String,
-    token: Token,
-    certificates: TempDir,
-}
-
-impl Entrance {
-    /// Joins as a new node, and returns its tunnel.
-    async fn connect(&self, number: usize) -> AbortHandle {
-        let Self { address, ca, token, certificates } = self;
-        let (name, request) = (format!("node-{number}"), SigningRequest::new().unwrap());
-        let joining =
-            ServerClient::new(ca, Proof { certificate: None, token: Some(("node", &token.credential)) }).unwrap();
-        let asking = joining.request(Method::POST, address, &format!("{}.crt", Leaf::KubeletClient.stem()));
-        let asking = asking.header(NODE_NAME_HEADER, &name).header(NODE_PASSWORD_HEADER, number).body(request.der());
-        let files = Leaf::KubeletClient.files(&certificates.path().join(name));
-        std::fs::create_dir_all(files.key.parent().unwrap()).unwrap();
-        request.complete(&files, &joining.text(address, asking).await.unwrap(), Time::now_utc()).unwrap();
-
-        let node = ServerClient::new(ca, Proof { certificate: Some(&files), token: None }).unwrap();
-        let dial = node
-            .request(Method::GET, address, CONNECT)
-            .header("connection", "Upgrade")
-            .header("upgrade", TUNNEL_PROTOCOL);
-        let connection = node.send(address, dial).await.unwrap().upgrade().await.unwrap();
-        tokio::spawn(coracle_tunnel::serve(connection, |_| false)).abort_handle()
-    }
 }
