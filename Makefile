@@ -138,7 +138,7 @@ debug-dist-tool:
 debug-dist: debug-dist-tool
 	cargo tree --locked --package coracle --edges normal --prefix none --format 'crate {p} ({l})' > $(DEBUG_DIST)-crates.txt
 	strip -o $(DEBUG_DIST)-program $(TARGET)/debug/coracle
-	$(TARGET)/debug/coracle-dist $(COMPONENTS) --lock $(LOCK) build --crate-licences $(DEBUG_DIST)-crates.txt \
+	$(TARGET)/debug/coracle-dist $(COMPONENTS) --lock $(LOCK) build --quick --crate-licences $(DEBUG_DIST)-crates.txt \
 		$(DEBUG_DIST)-program $(DEBUG_DIST)
 
 # ARGS chooses other stories for the debug build's release, as in `make test-releases ARGS=tutorial`.
@@ -158,7 +158,7 @@ test-slow: test-tools $(RELEASED)
 test-dist: test-tools dist
 	rm -f $(DIST)-earlier.toml
 	$(DIST_TOOL) --lock $(DIST)-earlier.toml pin kubernetes $(EARLIER_KUBERNETES) --source conda
-	$(DIST_TOOL) --lock $(DIST)-earlier.toml build --crate-licences $(CRATE_LICENCES) $(SHIPPED) $(DIST)-earlier
+	$(DIST_TOOL) --lock $(DIST)-earlier.toml build --quick --crate-licences $(CRATE_LICENCES) $(SHIPPED) $(DIST)-earlier
 	CORACLE_TEST_DIST=$(abspath $(DIST)) $(STORIES) -- --ignored releases::$(ARGS)
 
 # Of the last commit, and from cold: in a folder that was used before, cargo would take crates of another commit as fresh.

@@ -82,13 +82,15 @@ download() {
         release=$release/$machine
     fi
     obtain sha256sum.txt "$scratch/sums"
-    wanted=$(tr -d '\r\357\273\277' < "$scratch/sums" | awk '$2 == "coracle" || $2 == "*coracle" { print tolower($1) }')
-    [ ${#wanted} = 64 ] || fail "the release's sha256sum.txt must have one line for coracle"
+    file=coracle
+    ! is_on AGENT_ONLY || file=coracle-agent
+    wanted=$(tr -d '\r\357\273\277' < "$scratch/sums" | awk -v file="$file" '$2 == file || $2 == "*" file { print tolower($1) }')
+    [ ${#wanted} = 64 ] || fail "the release's sha256sum.txt must have one line for $file"
     [ -x "$program" ] && [ "$(digest "$program")" = "$wanted" ] && return
     program=$scratch/coracle
-    obtain coracle "$program"
+    obtain "$file" "$program"
     [ "$(digest "$program")" = "$wanted" ] ||
-        fail "coracle does not have the checksum in sha256sum.txt, and nothing was changed. Remedy: get the release again"
+        fail "$file does not have the checksum in sha256sum.txt, and nothing was changed. Remedy: get the release again"
     chmod 755 "$program"
     "$program" --version > /dev/null ||
         fail "coracle does not run on this host, and nothing was changed. Remedy: get the release for $machine"

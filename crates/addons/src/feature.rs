@@ -52,7 +52,7 @@ impl Feature for AddonsFeature {
                 fs::create_dir(&own.paths.manifests_dir(), fs::PRIVATE_DIR)?;
                 manifests::start(tasks, own.clone());
                 tasks.keep(health::witness(own.clone()));
-                tasks.spawn_loop("Traefik's schemas", schemas::keep_installed(own));
+                schemas::keep_installed(tasks, own);
             }
             Ok(())
         });

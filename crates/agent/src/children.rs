@@ -70,7 +70,7 @@ impl Children {
             while outdated.changed().await.is_ok() {
                 if let Some(child) = self.started.lock().await.iter().find(|child| child.name == KUBE_PROXY) {
                     let paused = self.supervisor.pause(KUBE_PROXY).await;
-                    coracle_network::remove_emptied_chains(&nft).await;
+                    coracle_network::kube_proxy::remove_emptied_chains(&nft).await;
                     paused.resume(|| child.probe.check()).await;
                 }
             }

@@ -1,13 +1,14 @@
-//! Runs this node's resolver, and tells the cluster whether it answers.
+//! Keeps this node's resolver running and informed, and tells the cluster that it answers.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_config::Settings;
-use coracle_dns::{Config, Resolver};
+use coracle_dns::{Config, Feed, News, Resolver, Surroundings, sockets};
+use coracle_host::fs::FileError;
+use coracle_host::resident::{Post, ResidentError, Sockets};
 use coracle_host::tasks::{Tasks, repeat, wait_for};
 use coracle_kube::events::Events;
 use coracle_kube::node::{DNS_SERVING, annotate};
@@ -15,137 +16,158 @@ use coracle_network::Uplink;
 use coracle_protocol::addresses::{DNS_PORT, resolver_addresses};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::ListParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-use crate::dns_additions::Known;
+use crate::Error;
+use crate::dns_additions::{Content, Known};
 use crate::layout::Layout;
 use crate::registration::Nodes;
 use crate::resolv_conf::HostDns;
 
 const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(300);
-/// A stop must not hang on an API that is away.
-const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(2);
-/// kube-proxy changes its rules at most once a second, and must turn this node's own pods away before it stops.
-const PROXY_SYNC_TIME: Duration = Duration::from_millis(1500);
 
-pub(crate) struct ClusterDns {
-    config: Config,
-    host: watch::Receiver<HostDns>,
-    additions_file: PathBuf,
+/// What the resolver is made from.
+pub(crate) struct ClusterDns<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) node_ranges: &'a [IpNet],
+    pub(crate) uplink: &'a Uplink,
+    pub(crate) host: watch::Receiver<HostDns>,
+    pub(crate) nodes: Nodes,
+    /// It lists the cluster's names.
+    pub(crate) reader: Client,
 }
 
-impl ClusterDns {
-    pub(crate) fn new(
-        settings: &Settings,
-        node_ranges: &[IpNet],
-        uplink: &Uplink,
-        host: watch::Receiver<HostDns>,
-    ) -> Self {
+/// A resolver that has been started.
+pub(crate) struct Started {
+    /// Its sockets in the node's `kube-dns` pod.
+    pub(crate) in_pod: watch::Sender<Sockets>,
+    is_informed: watch::Receiver<bool>,
+}
+
+struct Informant {
+    config: Config,
+    own_clients: Vec<IpNet>,
+    on_node: Sockets,
+    in_pod: watch::Receiver<Sockets>,
+    host: watch::Receiver<HostDns>,
+    nodes: Nodes,
+    additions: watch::Receiver<Option<Content>>,
+    reader: Client,
+    is_informed: watch::Sender<bool>,
+}
+
+fn post(layout: &Layout) -> Post<Resolver> {
+    Post::new("answer DNS queries", &layout.own_program(), &layout.run_dir)
+}
+
+/// For a node that is to have no resolver.
+pub(crate) fn remove(layout: &Layout) -> Result<(), FileError> {
+    post(layout).vacate()
+}
+
+impl ClusterDns<'_> {
+    pub(crate) async fn start(self, tasks: &Tasks, events: Events) -> Result<Started, Error> {
+        let Self { settings, node_ranges, uplink, host, nodes, reader } = self;
         let cluster = &settings.cluster;
-        let host_ips = &uplink.host_ips;
+        let layout = Layout::new(&settings.paths);
         let addresses = resolver_addresses(cluster.flannel_backend, node_ranges, &uplink.node_ips);
         let config = Config {
-            listen: addresses.into_iter().map(|ip| SocketAddr::new(ip, DNS_PORT)).collect(),
+            own_addresses: addresses.into_iter().map(|ip| SocketAddr::new(ip, DNS_PORT)).collect(),
             cluster_domain: cluster.cluster_domain.clone(),
-            upstreams: host.borrow().upstreams.clone(),
-            additions: None,
-            allowed_clients: cluster
+            cluster_ranges: [&cluster.cluster_cidrs[..], &cluster.service_cidrs].concat(),
+        };
+        let mut post = post(&layout);
+        let mut inherited = post.inherit().await?;
+        let on_node = sockets::open(&config.own_addresses, None, &inherited)?;
+        inherited.retain(|label, _| sockets::is_in_pod(label));
+        let in_pod = watch::Sender::new(inherited);
+        let (informed, is_informed) = watch::channel(false);
+        let mut informant = Informant {
+            config,
+            own_clients: cluster
                 .cluster_cidrs
                 .iter()
                 .copied()
-                .chain(host_ips.iter().copied().map(IpNet::from))
+                .chain(uplink.host_ips.iter().copied().map(IpNet::from))
                 .collect(),
-            cluster_ranges: [&cluster.cluster_cidrs[..], &cluster.service_cidrs].concat(),
+            on_node,
+            in_pod: in_pod.subscribe(),
+            host,
+            nodes,
+            additions: Known::read(layout.etc("coracle-dns.json")).follow(tasks, reader.clone(), events),
+            reader,
+            is_informed: informed,
         };
-        Self { config, host, additions_file: Layout::new(&settings.paths).etc("coracle-dns.json") }
-    }
-
-    /// Starts answering. `reader` lists the cluster's names.
-    pub(crate) async fn start(
-        self,
-        tasks: &Tasks,
-        reader: Client,
-        nodes: Nodes,
-        events: Events,
-    ) -> Result<Arc<Resolver>, coracle_dns::Error> {
-        let known = Known::read(self.additions_file.clone());
-        let resolver = Arc::new(Resolver::start(self.config.clone(), reader.clone()).await?);
-        resolver.set_search_domains(&self.host.borrow().search_domains);
-        known.follow(tasks, resolver.clone(), reader, events);
-        let served = resolver.clone();
-        tasks.spawn_finite("cluster DNS", async move {
-            tokio::join!(self.follow_resolv_conf(&served), self.follow_nodes(&served, nodes));
+        tasks.spawn_loop("cluster DNS", async move {
+            loop {
+                let failure = informant.keep_one(&mut post).await;
+                post.recover(failure).await;
+            }
         });
-        Ok(resolver)
+        Ok(Started { in_pod, is_informed })
     }
+}
 
-    async fn follow_resolv_conf(&self, resolver: &Resolver) {
-        let mut host = self.host.clone();
-        while host.changed().await.is_ok() {
-            let host = host.borrow_and_update();
-            resolver.set_upstreams(host.upstreams.clone());
-            resolver.set_search_domains(&host.search_domains);
-        }
-    }
-
-    /// Pods in another node's host network ask from that node's address while its own resolver is withdrawn.
-    async fn follow_nodes(&self, resolver: &Resolver, mut nodes: Nodes) {
+impl Informant {
+    /// The last one goes on answering until this one knows as much.
+    async fn keep_one(&mut self, post: &mut Post<Resolver>) -> Result<Infallible, ResidentError> {
+        let has_predecessor = post.is_held();
+        let mut resolver = post.hire(&self.config).await?;
+        resolver.tell(&self.surroundings()).await?;
+        let mut feed = Feed::new(&self.reader);
+        let mut has_additions = false;
+        let mut is_due = true;
+        self.additions.mark_changed();
         loop {
-            let mut clients = self.config.allowed_clients.clone();
-            clients.extend(
-                nodes
-                    .borrow_and_update()
-                    .iter()
-                    .flatten()
-                    .flat_map(|(_, node)| &node.sources)
-                    .map(|ip| IpNet::from(*ip)),
-            );
-            resolver.set_allowed_clients(clients);
-            resolver.set_nodes(nodes.borrow().iter().flatten().map(|(name, node)| (&name[..], &node.internal_ips[..])));
-            if nodes.changed().await.is_err() {
-                return;
+            let is_informed = feed.is_listed() && has_additions;
+            if is_due && (is_informed || !has_predecessor) {
+                let in_pod = self.in_pod.borrow_and_update().clone();
+                resolver.serve(&self.on_node.clone().into_iter().chain(in_pod).collect()).await?;
+                is_due = false;
+            }
+            self.is_informed.send_if_modified(|known| std::mem::replace(known, is_informed) != is_informed);
+            let news = tokio::select! {
+                news = feed.next() => Some(news),
+                Ok(()) = self.host.changed() => Some(self.surroundings()),
+                Ok(()) = self.nodes.changed() => Some(self.surroundings()),
+                Ok(()) = self.additions.changed() => {
+                    let Some(Content { good, mistaken }) = self.additions.borrow().clone() else { continue };
+                    has_additions = true;
+                    Some(News::Additions { good, mistaken })
+                }
+                Ok(()) = self.in_pod.changed() => None,
+                outcome = resolver.watch() => outcome.map(|()| None)?,
+            };
+            match news {
+                Some(news) => resolver.tell(&news).await?,
+                None => is_due = true,
             }
         }
     }
+
+    /// Pods in another node's host network ask from that node's address while its own resolver is not listed.
+    fn surroundings(&self) -> News {
+        let HostDns { upstreams, search_domains, .. } = self.host.borrow().clone();
+        let nodes = self.nodes.borrow();
+        let of_nodes = nodes.iter().flatten().flat_map(|(_, node)| &node.sources).map(|ip| IpNet::from(*ip));
+        News::Surroundings(Surroundings {
+            upstreams,
+            search_domains,
+            allowed_clients: self.own_clients.iter().copied().chain(of_nodes).collect(),
+            nodes: nodes.iter().flatten().map(|(name, node)| (name.clone(), node.internal_ips.clone())).collect(),
+        })
+    }
 }
 
-/// Has the node listed as a resolver once it knows the cluster's names, and withdraws it at a stop.
-///
-/// Call this last: the resolver then answers on while the rest of the node stops, and other nodes turn away.
-pub(crate) async fn announce(tasks: &Tasks, resolver: &Resolver, nodes: Api<Node>, reader: Client, node_name: String) {
-    let synced = || tokio::time::timeout(Duration::from_secs(5), resolver.synced());
-    wait_for("cluster DNS", || async {
-        synced().await.map_err(|_| "it has not read the Services and the ConfigMap coracle-dns yet".to_owned())
-    })
-    .await;
-    tasks.spawn("the resolver's announcement", |stop| async move {
-        let say = |serving: bool| {
-            let nodes = &nodes;
-            let name = node_name.as_str();
-            async move { annotate(nodes, name, &BTreeMap::from([(DNS_SERVING, Some(serving.to_string()))])).await }
-        };
-        stop.run_until_cancelled(repeat("announce this node's resolver", ANNOUNCE_INTERVAL, || say(true))).await;
-        let withdraw = async { say(false).await.ok().and(until_others_answer(reader, &node_name).await) };
-        if let Ok(Some(())) = tokio::time::timeout(WITHDRAW_TIMEOUT, withdraw).await {
-            tokio::time::sleep(PROXY_SYNC_TIME).await;
-        }
-    });
-}
-
-/// Ends when this node's resolver is no longer listed, or at once with `None` if there is no other.
-async fn until_others_answer(reader: Client, node_name: &str) -> Option<()> {
-    let slices = Api::<EndpointSlice>::namespaced(reader, "kube-system");
-    loop {
-        let listed = slices.list(&ListParams::default().labels("kubernetes.io/service-name=kube-dns")).await.ok()?;
-        let endpoints = listed.iter().flat_map(|slice| &slice.endpoints);
-        let nodes: Vec<_> = endpoints.filter_map(|endpoint| endpoint.node_name.as_deref()).collect();
-        nodes.iter().find(|node| **node != node_name)?;
-        if !nodes.contains(&node_name) {
-            return Some(());
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+impl Started {
+    /// Has the node listed as a resolver once it knows the cluster's names. It stays listed while Coracle is stopped.
+    pub(crate) async fn announce(&self, tasks: &Tasks, nodes: Api<Node>, node_name: String) {
+        let lack = "it has not read the Services and the ConfigMap coracle-dns yet";
+        wait_for("cluster DNS", || std::future::ready(self.is_informed.borrow().then_some(()).ok_or(lack))).await;
+        tasks.spawn_loop("the resolver's announcement", async move {
+            let serving = BTreeMap::from([(DNS_SERVING, Some(true.to_string()))]);
+            repeat("announce this node's resolver", ANNOUNCE_INTERVAL, || annotate(&nodes, &node_name, &serving)).await
+        });
     }
 }

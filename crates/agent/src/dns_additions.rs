@@ -4,10 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_dns::{Additions, Resolver};
+use coracle_dns::Additions;
 use coracle_host::fs::{self, FileError};
 use coracle_host::status::{Severity, Witness};
 use coracle_host::tasks::{Tasks, Trouble};
@@ -18,22 +17,25 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 /// How long the API has to give the ConfigMap at a start, before this node's copy stands in for it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 type Data = BTreeMap<String, String>;
 
-/// The ConfigMap as this node knows it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Known {
-    good: Data,
+pub(crate) struct Content {
+    pub(crate) good: Data,
     /// The present content, if that has a mistake.
-    mistaken: Data,
-    #[serde(skip)]
+    pub(crate) mistaken: Data,
+}
+
+/// The ConfigMap as this node knows it.
+pub(crate) struct Known {
+    content: Content,
     file: PathBuf,
-    #[serde(skip)]
     is_stored: bool,
 }
 
@@ -41,18 +43,15 @@ impl Known {
     /// A damaged file is written again from the ConfigMap.
     pub(crate) fn read(file: PathBuf) -> Self {
         let stored = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { file, is_stored: stored.is_some(), ..stored.unwrap_or_default() }
-    }
-
-    fn additions(&self) -> Additions {
-        Additions::parse(&self.good).unwrap_or_default().withholding(&self.mistaken)
+        Self { file, is_stored: stored.is_some(), content: stored.unwrap_or_default() }
     }
 
     fn store(&self) -> Result<(), FileError> {
-        fs::write_atomic(&self.file, serde_json::to_vec(self).unwrap_or_default(), fs::PRIVATE_FILE).map(drop)
+        fs::write_atomic(&self.file, serde_json::to_vec(&self.content).unwrap_or_default(), fs::PRIVATE_FILE).map(drop)
     }
 
-    pub(crate) fn follow(mut self, tasks: &Tasks, resolver: Arc<Resolver>, reader: Client, events: Events) {
+    pub(crate) fn follow(mut self, tasks: &Tasks, reader: Client, events: Events) -> watch::Receiver<Option<Content>> {
+        let (resolver, told) = watch::channel(None);
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={DNS_CONFIG_MAP}"));
         let mut maps = summarize(tasks, Api::namespaced(reader, "kube-system"), only_ours, move |map: &ConfigMap| {
             let data = map.data.clone().unwrap_or_default();
@@ -68,21 +67,23 @@ impl Known {
             let mut _witness = None;
             // The copy may lack a private name that was added while the node was down.
             if tokio::time::timeout(PATIENCE, maps.wait_for(Option::is_some)).await.is_err() && self.is_stored {
-                resolver.set_additions(&self.additions());
+                resolver.send_replace(Some(self.content.clone()));
             }
             maps.mark_changed();
             while maps.changed().await.is_ok() {
                 let listed = maps.borrow().as_ref().map(|maps| maps.values().next().cloned().unwrap_or_default());
                 if let Some((data, complaint)) = listed {
-                    self.mistaken.clear();
-                    *(if complaint.is_some() { &mut self.mistaken } else { &mut self.good }) = data;
+                    let Content { good, mistaken } = &mut self.content;
+                    mistaken.clear();
+                    *(if complaint.is_some() { mistaken } else { good }) = data;
                     trouble.note(self.store());
                     let remedy = "correct it. Until then its last good content holds, and its new names do not resolve";
                     _witness = complaint.map(|cause| Witness::of_problem(Severity::Degraded, &refusal(&cause), remedy));
-                    resolver.set_additions(&self.additions());
+                    resolver.send_replace(Some(self.content.clone()));
                 }
             }
         });
+        told
     }
 }
 

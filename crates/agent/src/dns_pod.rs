@@ -7,15 +7,14 @@ use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_config::Settings;
-use coracle_dns::{Outpost, Resolver};
 use coracle_errors::Diagnosis;
 use coracle_feature::Notices;
 use coracle_host::fs::{FileError, PathContext};
 use coracle_host::process::Process;
+use coracle_host::resident::Sockets;
 use coracle_host::tasks::{Tasks, Trouble};
 use coracle_kube::node::{DNS_POD, DNS_POD_IP, DNS_POD_PORT};
 use coracle_kube::watch::summarize;
@@ -24,6 +23,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tokio::sync::watch;
 
 /// How soon a container's end is noticed, and a failure is tried again.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ struct Running {
 struct Entered {
     pod: Running,
     process: Process,
-    _sockets: Outpost,
+    sockets: Sockets,
 }
 
 /// The servers send the pod only to nodes that have its image.
@@ -60,8 +60,15 @@ fn is_offered(settings: &Settings) -> bool {
 }
 
 /// Keeps the resolver in the pod, and the pod's addresses on the Node for as long as it answers there.
-pub(crate) fn follow(tasks: &Tasks, settings: &Settings, resolver: Arc<Resolver>, reader: Client, notices: Notices) {
+pub(crate) fn follow(
+    tasks: &Tasks,
+    settings: &Settings,
+    sockets: watch::Sender<Sockets>,
+    reader: Client,
+    notices: Notices,
+) {
     if !is_offered(settings) {
+        sockets.send_replace(Sockets::new());
         return notices.post(DNS_POD_IP, None);
     }
     let own = watcher::Config::default().labels(DNS_POD).fields(&format!("spec.nodeName={}", settings.node.name));
@@ -73,9 +80,14 @@ pub(crate) fn follow(tasks: &Tasks, settings: &Settings, resolver: Arc<Resolver>
             let listed = pods.borrow_and_update().clone();
             if let Some(pods) = listed {
                 let pod = pods.into_values().flatten().min_by_key(|pod| pod.is_leaving);
-                // One that is leaving answers on until kube-proxy has turned away from it.
+                // One that is leaving answers on until the service proxy has turned away from it.
                 let is_listed = pod.as_ref().is_some_and(|pod| !pod.is_leaving);
-                trouble.note(keep(&resolver, &mut entered, pod));
+                let known = sockets.borrow().clone();
+                trouble.note(keep(&known, &mut entered, pod));
+                let open = entered.as_ref().map(|entered| entered.sockets.clone()).unwrap_or_default();
+                if !open.keys().eq(known.keys()) {
+                    sockets.send_replace(open);
+                }
                 let ips = entered.as_ref().filter(|_| is_listed).map(|entered| comma_list(&entered.pod.ips));
                 notices.post(DNS_POD_IP, ips);
             }
@@ -98,20 +110,19 @@ impl Running {
     }
 }
 
-fn keep(resolver: &Resolver, entered: &mut Option<Entered>, pod: Option<Running>) -> Result<(), Error> {
+fn keep(open: &Sockets, entered: &mut Option<Entered>, pod: Option<Running>) -> Result<(), Error> {
     let is_current = |Entered { pod: known, process, .. }: &Entered| {
         pod.as_ref().is_some_and(|pod| pod.container == known.container && pod.ips == known.ips) && process.is_running()
     };
-    // The old sockets close as their tasks end, so a next container of the same sandbox may take a second try.
     *entered = entered.take().filter(is_current);
     if let (None, Some(pod)) = (&entered, pod) {
-        *entered = enter(resolver, pod)?;
+        *entered = enter(open, pod)?;
     }
     Ok(())
 }
 
 /// `None` if the status is behind, as it is after a reboot.
-fn enter(resolver: &Resolver, pod: Running) -> Result<Option<Entered>, Error> {
+fn enter(open: &Sockets, pod: Running) -> Result<Option<Entered>, Error> {
     let namespace_file = |process: &Process| format!("/proc/{}/ns/net", process.pid());
     let namespace_of = |path: &str| std::fs::metadata(path).map(|namespace| namespace.ino()).ok();
     let is_in_pod = |process: &Process| {
@@ -125,14 +136,14 @@ fn enter(resolver: &Resolver, pod: Running) -> Result<Option<Entered>, Error> {
     if !process.is_running() {
         return Ok(None);
     }
-    let runtime = tokio::runtime::Handle::current();
+    let number = namespace.metadata().at("examine", &path)?.ino();
+    let addresses = Vec::from_iter(pod.ips.iter().map(|ip| SocketAddr::new(*ip, DNS_POD_PORT)));
     let listen = || {
-        let _runtime = runtime.enter();
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).at("enter", &path)?;
-        Ok::<_, Error>(resolver.serve_anyone_at(pod.ips.iter().map(|ip| SocketAddr::new(*ip, DNS_POD_PORT)))?)
+        Ok::<_, Error>(coracle_dns::sockets::open(&addresses, Some(number), open)?)
     };
     // A socket stays in the namespace that it was made in, and the thread that has gone there ends.
     let outcome = std::thread::scope(|scope| scope.spawn(listen).join());
     let sockets = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    Ok(Some(Entered { pod, process, _sockets: sockets }))
+    Ok(Some(Entered { pod, process, sockets }))
 }

@@ -69,6 +69,8 @@ pub enum Error {
     #[error(transparent)]
     Dns(#[from] coracle_dns::Error),
     #[error(transparent)]
+    Resident(#[from] coracle_host::resident::ResidentError),
+    #[error(transparent)]
     Pki(#[from] coracle_pki::Error),
     #[error(transparent)]
     Child(#[from] coracle_host::supervisor::SupervisorError),

@@ -1,4 +1,4 @@
-//! The settings of the kubelet and kube-proxy.
+//! The settings of the kubelet.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -21,22 +21,19 @@ use crate::memory::Reserve;
 
 pub(crate) const CONFIG_FILE: &str = "kubelet.json";
 const KUBELET_HEALTH_PORT: u16 = 10248;
-const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 /// From this minor version on, the kubelet refuses them.
 const WITHOUT_CADVISOR_FLAGS: u32 = 37;
 /// Drop-ins with this prefix are copies of what `kubelet-arg` names.
 const COPY_PREFIX: &str = "10-cli-";
 
-/// What the kubelet and kube-proxy set in the kernel.
-pub(crate) const SYSCTLS: [&str; 8] = [
+/// What the kubelet sets in the kernel.
+pub(crate) const SYSCTLS: [&str; 6] = [
     "vm/overcommit_memory",
     "vm/panic_on_oom",
     "kernel/panic",
     "kernel/panic_on_oops",
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
-    "net/netfilter/nf_conntrack_tcp_timeout_established",
-    "net/netfilter/nf_conntrack_tcp_timeout_close_wait",
 ];
 
 pub(crate) fn kubelet_address(settings: &Settings, node_ips: &[IpAddr]) -> Option<SocketAddr> {
@@ -49,24 +46,10 @@ pub(crate) fn kubelet_health(settings: &Settings, node_ips: &[IpAddr]) -> Option
     health_address(&settings.node.kubelet_args, ("healthz-bind-address", "healthz-port"), default)
 }
 
-/// Whether kube-proxy runs, and is known to keep its rules where we look for them.
-pub(crate) fn proxies_with_nftables(settings: &Settings) -> bool {
-    let args = &settings.node.kube_proxy_args;
-    !settings.cluster.disable_kube_proxy
-        && args.values("proxy-mode").last().is_none_or(|mode| *mode == "nftables")
-        && args.values("config").is_empty()
-}
-
 /// An empty list of thresholds asks for no eviction.
 pub(crate) fn evicts(settings: &Settings) -> bool {
     let lists = settings.node.kubelet_args.values("eviction-hard");
     lists.is_empty() || lists.iter().any(|list| !list.is_empty())
-}
-
-pub(crate) fn kube_proxy_health(settings: &Settings, node_ips: &[IpAddr]) -> Option<SocketAddr> {
-    let default = SocketAddr::new(loopback_like(node_ips[0]), KUBE_PROXY_HEALTH_PORT);
-    let address = health_address(&settings.node.kube_proxy_args, ("healthz-bind-address", "healthz-port"), default);
-    address.filter(|_| !settings.cluster.disable_kube_proxy)
 }
 
 pub(crate) struct NodePrograms<'a> {
@@ -190,22 +173,6 @@ impl NodePrograms<'_> {
             coracle_hardening::profile::kubelet(&mut config);
         }
         config
-    }
-
-    pub(crate) fn kube_proxy(&self) -> Vec<String> {
-        let Self { settings, layout, node_ips, .. } = self;
-        let everywhere = node_ips.iter().map(|ip| format!("{}/0", unspecified_like(*ip)));
-        Flags::new(settings)
-            .path("kubeconfig", layout.kubeconfig(Leaf::KubeProxy))
-            .set("hostname-override", &settings.node.name)
-            .set("proxy-mode", "nftables")
-            .set("cluster-cidr", comma_list(&settings.cluster.cluster_cidrs))
-            .set("nodeport-addresses", comma_list(everywhere))
-            .set("healthz-bind-address", SocketAddr::new(loopback_like(node_ips[0]), KUBE_PROXY_HEALTH_PORT))
-            // The limit cannot be set from a network namespace, and the kernel's own already follows the memory.
-            .set("conntrack-max-per-core", 0)
-            .set("oom-score-adj", protected_oom_score())
-            .with(&settings.node.kube_proxy_args)
     }
 }
 

@@ -60,6 +60,11 @@ impl Layout {
         self.dir.with_file_name("data").join("cni")
     }
 
+    /// A copy of Coracle, without components, for all of it that runs apart. The original may be moved or written to.
+    pub(crate) fn own_program(&self) -> PathBuf {
+        self.cni().bin_dir.join(cni::PLUGIN_NAME)
+    }
+
     pub(crate) fn cni(&self) -> cni::Dirs {
         cni::Dirs {
             bin_dir: self.dir.join("cni/bin"),

@@ -1,4 +1,4 @@
-//! The node: joining, containerd, images, the kubelet, kube-proxy, the pod network and cluster DNS.
+//! The node: joining, containerd, images, the kubelet, the service proxy, the pod network and cluster DNS.
 //!
 //! Stopping a node ends its daemons and leaves its pods running.
 
@@ -28,6 +28,7 @@ mod requirements;
 pub mod reset;
 mod resolv_conf;
 mod runtime;
+mod service_proxy;
 #[cfg(test)]
 mod testing;
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use coracle_config::{Engine, Role, Settings};
 
-use crate::{kubelet, link};
+use crate::{kubelet, link, service_proxy};
 
 /// Each with its user.
 pub fn listeners(settings: &Settings, node_ips: &[IpAddr], role: Role) -> Vec<(SocketAddr, &'static str)> {
@@ -17,7 +17,7 @@ pub fn listeners(settings: &Settings, node_ips: &[IpAddr], role: Role) -> Vec<(S
         (metrics, "the metrics"),
         (kubelet::kubelet_address(settings, node_ips), "the kubelet"),
         (kubelet::kubelet_health(settings, node_ips), "the kubelet"),
-        (kubelet::kube_proxy_health(settings, node_ips), "kube-proxy"),
+        (service_proxy::health(settings, node_ips), "the service proxy"),
         (starts_runtime.then_some((Ipv4Addr::LOCALHOST, coracle_runtime::STREAMING_PORT).into()), "containerd"),
     ];
     all.into_iter().filter_map(|(address, user)| Some((address?, user))).collect()

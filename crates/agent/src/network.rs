@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use coracle_config::{PodBackend, Settings};
 use coracle_host::checks::{self, Needs};
 use coracle_host::status::{Report, Severity, Witness};
 use coracle_host::tasks::{Changes, Tasks, Trouble, reconcile};
-use coracle_network::{PodNetwork, Responder, Topology, Uplink};
+use coracle_network::{Drift, PodNetwork, Responder, Topology, Uplink};
 use coracle_protocol::addresses::first_address;
 use ipnet::IpNet;
+use tokio::sync::Mutex;
 
 use crate::registration::{self, Nodes};
 
@@ -37,28 +37,41 @@ pub(crate) struct Upkeep {
     pub(crate) own_name: String,
 }
 
+#[derive(Default)]
+struct Written {
+    /// What the rules are for, and when they were last known to be right.
+    last: Option<(Topology, Instant)>,
+    drift: Drift,
+}
+
 impl Upkeep {
     /// While the API is away, the network stays as it was last set.
     pub(crate) fn start(self, tasks: &Tasks) -> Result<(), coracle_network::Error> {
         let changes = Changes::default().of(tasks, &self.nodes).of(tasks, &coracle_network::follow_links(tasks)?);
         tasks.spawn_loop("the pod network", async move {
-            let last_whole = Mutex::default();
-            reconcile("set up the pod network", RESYNC, changes.subscribe(), |()| self.round(&last_whole)).await
+            let written = Mutex::default();
+            reconcile("set up the pod network", RESYNC, changes.subscribe(), |()| self.round(&written)).await
         });
         Ok(())
     }
 
     /// Each pod's start and end brings a round, so one for the same topology seldom writes the rules.
-    async fn round(&self, last_whole: &Mutex<Option<(Topology, Instant)>>) -> Result<(), coracle_network::Error> {
+    async fn round(&self, written: &Mutex<Written>) -> Result<(), coracle_network::Error> {
         let Some(nodes) = self.nodes.borrow().clone() else { return self.network.prepare().await };
         let topology = registration::topology(nodes, &self.own_name, &self.network.cluster.cluster_cidrs);
-        let last_whole = || last_whole.lock().unwrap_or_else(PoisonError::into_inner);
-        if last_whole().as_ref().is_some_and(|(last, at)| *last == topology && at.elapsed() < RESYNC) {
-            return self.network.set_links(&topology).await;
+        let Written { last, drift } = &mut *written.lock().await;
+        if let Some((_, checked)) = last.as_mut().filter(|(last, _)| *last == topology) {
+            let is_due = checked.elapsed() >= RESYNC;
+            if is_due {
+                *checked = Instant::now();
+            }
+            if !is_due || !drift.is_possible().await {
+                return self.network.set_links(&topology).await;
+            }
         }
-        *last_whole() = None;
+        *last = None;
         self.network.apply(&topology).await?;
-        *last_whole() = Some((topology, Instant::now()));
+        *last = Some((topology, Instant::now()));
         Ok(())
     }
 

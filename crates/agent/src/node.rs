@@ -21,7 +21,7 @@ use coracle_protocol::{client, routes};
 use kube::Api;
 use tokio::sync::watch;
 
-use crate::children::{Children, KUBE_PROXY, KUBELET};
+use crate::children::{Children, KUBELET};
 use crate::cluster_dns::{self, ClusterDns};
 use crate::kubelet::{self, NodePrograms};
 use crate::layout::Layout;
@@ -30,6 +30,8 @@ use crate::network::Upkeep;
 use crate::registration::{self, Lack, Nodes};
 use crate::{Error, description, dns_pod, link, notices, resolv_conf};
 
+/// The kubelet's. It also bounds how long a slow system call keeps its other work from a core.
+const TIMER_SLACK: std::time::Duration = std::time::Duration::from_millis(10);
 const PLUGIN_REMEDY: &str = "install a network plugin, which --flannel-backend none leaves to you";
 
 /// One node, ready to be started.
@@ -42,7 +44,7 @@ pub struct Node {
     pub(crate) tasks: Tasks,
     pub(crate) supervisor: Supervisor,
     needs: Needs,
-    children: Children,
+    pub(crate) children: Children,
     /// Once this node's own has been among them.
     nodes: OnceLock<Nodes>,
 }
@@ -140,7 +142,8 @@ impl Node {
         let Self { settings, layout, cgroups, tasks, .. } = self;
         let uplink = &self.network.uplink;
         let name = &settings.node.name;
-        Sysctls::new(&layout.run_dir).remember(&kubelet::SYSCTLS)?;
+        let of_proxy = coracle_network::services::SYSCTLS.map(|(name, _)| name);
+        Sysctls::new(&layout.run_dir).remember(&[&kubelet::SYSCTLS[..], &of_proxy].concat())?;
         let as_kubelet = api::client(&layout.kubeconfig(Leaf::KubeletClient))?;
         let reader = api::client(&layout.kubeconfig(Leaf::NodeController))?;
         let reserve = self.protect_memory(&as_kubelet).await;
@@ -156,7 +159,7 @@ impl Node {
         description::describe(tasks, Api::all(as_kubelet.clone()), nodes.clone(), settings, uplink, features);
         let upkeep = Upkeep { network: self.network.clone(), nodes: nodes.clone(), own_name: name.clone() };
         upkeep.clone().start(tasks)?;
-        let services_outdated = self.network.guard_rules(tasks, kubelet::proxies_with_nftables(settings));
+        let proxy = self.choose_service_proxy().await;
         self.enforce_policies(reader.clone(), Events::new(as_kubelet.clone()), nodes.clone()).await?;
         let context = NodeContext {
             settings,
@@ -171,7 +174,7 @@ impl Node {
         };
         features.iter().try_for_each(|feature| feature.on_node(&context)).map_err(Error::Feature)?;
 
-        let host_dns = resolv_conf::follow(tasks, settings, layout)?;
+        let host = resolv_conf::follow(tasks, settings, layout)?;
         let health = kubelet::kubelet_health(settings, &uplink.node_ips);
         let kubelet = self.start_child(KUBELET, Program::Kubelet, programs.kubelet()?, health);
         let services = async {
@@ -184,25 +187,28 @@ impl Node {
             let _ = self.nodes.set(nodes.clone());
             upkeep.start_checks(tasks, &ranges);
             let mut resolver = None;
-            if !settings.cluster.is_disabled("coredns") {
-                let dns = ClusterDns::new(settings, &ranges, uplink, host_dns);
-                let events = Events::new(as_kubelet.clone());
-                let started = dns.start(tasks, reader.clone(), nodes.clone(), events).await?;
-                dns_pod::follow(tasks, settings, started.clone(), reader.clone(), context.notices.clone());
+            if settings.cluster.is_disabled("coredns") {
+                cluster_dns::remove(layout)?;
+            } else {
+                let dns = ClusterDns {
+                    settings,
+                    node_ranges: &ranges,
+                    uplink,
+                    host,
+                    nodes: nodes.clone(),
+                    reader: reader.clone(),
+                };
+                let started = dns.start(tasks, Events::new(as_kubelet.clone())).await?;
+                dns_pod::follow(tasks, settings, started.in_pod.clone(), reader, context.notices.clone());
                 resolver = Some(started);
             }
-            if !settings.cluster.disable_kube_proxy {
-                coracle_network::remove_emptied_chains(&self.network.nft).await;
-                let health = kubelet::kube_proxy_health(settings, &uplink.node_ips);
-                self.start_child(KUBE_PROXY, Program::KubeProxy, programs.kube_proxy(), health).await?;
-                self.children.clone().follow_services(tasks, services_outdated, self.network.nft.clone());
-            }
+            self.start_service_proxy(proxy, nodes.clone()).await?;
             Ok(resolver)
         };
         let ((), resolver) = tokio::try_join!(kubelet, services)?;
         self.children.clone().follow_serving_certificate(tasks);
         if let Some(resolver) = resolver {
-            cluster_dns::announce(tasks, &resolver, Api::all(as_kubelet), reader, name.clone()).await;
+            resolver.announce(tasks, Api::all(as_kubelet), name.clone()).await;
         }
         let backend = settings.cluster.flannel_backend;
         let readiness = || match registration::check_ready(&nodes, name) {
@@ -217,7 +223,7 @@ impl Node {
         Ok(())
     }
 
-    async fn start_child(
+    pub(crate) async fn start_child(
         &self,
         name: &'static str,
         program: Program,
@@ -227,11 +233,15 @@ impl Node {
         let probe = Probe::new(&self.layout.kubeconfig(Leaf::KubeletClient), "http", health, "/healthz")?;
         let spec = ChildSpec::new(name, self.programs.program(program), args);
         // The kubelet's credential providers call their clouds.
-        let spec = if name == KUBELET { spec.using_proxies(&coracle_host::proxy::VARIABLES) } else { spec };
+        let spec = if name == KUBELET {
+            spec.using_proxies(&coracle_host::proxy::VARIABLES).unhurried(TIMER_SLACK)
+        } else {
+            spec
+        };
         Ok(self.children.start(name, spec, probe).await?)
     }
 
-    /// Has the kubelet and kube-proxy read their CAs again, one after the other. Pods are not disturbed.
+    /// Has the kubelet and any kube-proxy read their CAs again, one after the other. Pods are not disturbed.
     pub async fn restart_children(&self) {
         self.children.restart_all().await;
     }

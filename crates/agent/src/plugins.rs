@@ -39,8 +39,7 @@ pub(crate) fn prepare(
     }
     let nft = programs.program(Program::Nft);
     used.link_nft(&nft)?;
-    // A copy, since the program may be moved or replaced while it runs.
-    coracle_components::copy_own_program(&own.bin_dir.join(cni::PLUGIN_NAME), fs::PUBLIC_DIR)?;
+    coracle_components::copy_own_program(&layout.own_program(), fs::PUBLIC_DIR)?;
     if used.bin_dir != own.bin_dir && backend != PodBackend::None {
         lend_plugins(&own, used)?;
     }

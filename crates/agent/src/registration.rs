@@ -8,6 +8,7 @@ use coracle_errors::Diagnosis;
 use coracle_host::tasks::Tasks;
 use coracle_kube::node::{self, CARRIER_IP, INTERNAL_IP};
 use coracle_kube::watch::{Summaries, summarize};
+use coracle_network::services::OwnNode;
 use coracle_network::{Member, Topology};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
@@ -32,6 +33,8 @@ pub(crate) struct Registration {
     pub(crate) internal_ips: Vec<IpAddr>,
     /// Only of our own Node.
     pub(crate) annotations: BTreeMap<String, String>,
+    /// Likewise.
+    for_proxy: OwnNode,
 }
 
 pub(crate) fn watch(tasks: &Tasks, reader: Client, own_name: String) -> Nodes {
@@ -45,6 +48,7 @@ pub(crate) fn watch(tasks: &Tasks, reader: Client, own_name: String) -> Nodes {
         Registration {
             internal_ips: node::status_ips(node, "InternalIP"),
             annotations: if is_own { node.annotations().clone() } else { BTreeMap::new() },
+            for_proxy: if is_own { OwnNode::of(node) } else { OwnNode::default() },
             uid: node.uid(),
             created: node.creation_timestamp().map(|time| time.0),
             sources: [node::ips(node, INTERNAL_IP), carrier_ips.clone()].concat(),
@@ -100,17 +104,29 @@ pub(crate) fn topology(mut nodes: BTreeMap<String, Registration>, own_name: &str
 /// Follows the pod ranges of this node, and of those that its [`topology`] sends traffic to.
 pub(crate) fn believed_ranges(
     tasks: &Tasks,
-    mut nodes: Nodes,
+    nodes: Nodes,
     settings: &Settings,
 ) -> watch::Receiver<BTreeMap<String, Vec<IpNet>>> {
     let own_name = settings.node.name.clone();
     let pod_ranges = settings.cluster.cluster_cidrs.clone();
-    let (sender, receiver) = watch::channel(BTreeMap::new());
-    tasks.spawn_finite("the nodes' ranges", async move {
-        nodes.mark_changed();
+    derived(tasks, nodes, move |nodes| believed(nodes.clone(), &own_name, &pod_ranges))
+}
+
+pub(crate) fn own_node(tasks: &Tasks, nodes: Nodes, name: String) -> watch::Receiver<OwnNode> {
+    derived(tasks, nodes, move |nodes| nodes.get(&name).map(|own| own.for_proxy.clone()).unwrap_or_default())
+}
+
+fn derived<T: Default + PartialEq + Send + Sync + 'static>(
+    tasks: &Tasks,
+    mut nodes: Nodes,
+    derive: impl Fn(&BTreeMap<String, Registration>) -> T + Send + 'static,
+) -> watch::Receiver<T> {
+    let now = move |nodes: &mut Nodes| nodes.borrow_and_update().as_ref().map(&derive).unwrap_or_default();
+    let (sender, receiver) = watch::channel(now(&mut nodes));
+    tasks.spawn_finite("a view of the nodes", async move {
         while nodes.changed().await.is_ok() {
-            let ranges = believed(nodes.borrow().clone().unwrap_or_default(), &own_name, &pod_ranges);
-            sender.send_if_modified(|known| std::mem::replace(known, ranges) != *known);
+            let value = now(&mut nodes);
+            sender.send_if_modified(|known| std::mem::replace(known, value) != *known);
         }
     });
     receiver
@@ -145,6 +161,7 @@ mod tests {
                 not_ready: None,
                 internal_ips: Vec::new(),
                 annotations: BTreeMap::new(),
+                for_proxy: OwnNode::default(),
             };
             (name.to_owned(), registration)
         };

@@ -24,6 +24,7 @@ const SHIM_STATE_DIR: &str = "/run/containerd";
 /// `spare_nft` is for when the one that the node has used is gone.
 pub async fn stop_pods(paths: &Paths, spare_nft: Option<&Path>) -> Result<(), Error> {
     let layout = Layout::new(paths);
+    coracle_host::resident::stop_all(&layout.run_dir).await?;
     let Some(footprint) = Footprint::read(&layout) else { return Ok(()) };
     if footprint.has_live_kubelet() {
         return Err(Error::OtherKubelet(footprint.kubelet_dir));

@@ -18,6 +18,20 @@ impl Node {
         network.prepare().await?;
         let plugin_dir = &network.cni.bin_dir;
         let plugin_config_dir = &network.cni.config_dir;
-        Ok(Runtime { settings, programs, cgroups, plugin_dir, plugin_config_dir, tasks, supervisor }.start().await?)
+        let own_program = &layout.own_program();
+        let own_shim = &layout.dir.join("launchers").join(coracle_shim::NAME);
+        Ok(Runtime {
+            settings,
+            programs,
+            own_program,
+            own_shim,
+            cgroups,
+            plugin_dir,
+            plugin_config_dir,
+            tasks,
+            supervisor,
+        }
+        .start()
+        .await?)
     }
 }

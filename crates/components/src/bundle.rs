@@ -4,7 +4,8 @@
 //!
 //! ```text
 //! components.lock.toml   takes the place of the one that was compiled in
-//! archives/<digest>      the originals, so they pass the same checks as downloads
+//! packs.json             which folders are in which pack
+//! packs/<digest>
 //! LICENCES.txt
 //! ```
 
@@ -21,12 +22,13 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::digest::Tally;
 use crate::error::Problem;
-use crate::lock::{Files, Pin, Recipe};
-use crate::unpack;
+use crate::lock::Pin;
+use crate::pack::Pack;
 
 /// It still leads to the running program after an upgrade has replaced the file.
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
 const LOCK: &str = "components.lock.toml";
+const PACKS: &str = "packs.json";
 const LICENCES: &str = "LICENCES.txt";
 /// The zip file's comment, and so the end of the executable, is this and the program's size.
 const MARK: &str = "coracle components, format 1, after byte ";
@@ -58,17 +60,18 @@ impl Bundle {
     pub(crate) fn write(
         program: &Path,
         (lock, licences): (&str, &str),
-        archives: &[(String, PathBuf)],
+        packs: &[(Pack, PathBuf)],
         mut out: File,
     ) -> io::Result<()> {
         let bare = Self::of(program).map_or(u64::MAX, |earlier| earlier.program_size);
         let program_size = io::copy(&mut File::open(program)?.take(bare), &mut out)?;
         let mut zip = ZipWriter::new(out);
-        for (name, text) in [(LOCK, lock), (LICENCES, licences)] {
+        let list = serde_json::to_string(&Vec::from_iter(packs.iter().map(|(pack, _)| pack)))?;
+        for (name, text) in [(LOCK, lock), (PACKS, &list), (LICENCES, licences)] {
             zip.start_file(name, SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Deflated))?;
             zip.write_all(text.as_bytes())?;
         }
-        for (digest, path) in archives {
+        for (Pack { sha256: digest, .. }, path) in packs {
             zip.start_file(entry(digest), SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored))?;
             io::copy(&mut BufReader::with_capacity(1 << 20, File::open(path)?), &mut zip)?;
         }
@@ -80,15 +83,12 @@ impl Bundle {
         io::read_to_string(self.open()?.by_name(LOCK)?)
     }
 
-    pub(crate) fn has(&self, recipe: &Recipe) -> bool {
-        let has_all = |zip: ZipArchive<_>| {
-            recipe.archives.iter().all(|(pin, _)| zip.index_for_name(&entry(&pin.digest)).is_some())
-        };
-        self.open().is_ok_and(has_all)
+    pub(crate) fn packs(&self) -> io::Result<Vec<Pack>> {
+        Ok(serde_json::from_reader(self.open()?.by_name(PACKS)?)?)
     }
 
-    /// Checks an archive and unpacks it where it lies, so that it takes no room twice.
-    pub(crate) fn unpack(&self, pin: &Pin, files: &Files, folder: &Path) -> Result<(), Problem> {
+    /// Checks a pack and has it read where it lies, so that it takes no room twice.
+    pub(crate) fn read(&self, pin: &Pin, read: impl FnOnce(&mut dyn Read) -> io::Result<()>) -> Result<(), Problem> {
         let unreadable = |source| Problem::Unpack { name: pin.file_name().to_owned(), source };
         let mut zip = self.open().map_err(unreadable)?;
         let archive = zip.by_name_seek(&entry(&pin.digest)).map_err(|error| unreadable(error.into()))?;
@@ -98,10 +98,10 @@ impl Bundle {
         if tally.finish().0 != pin.digest {
             return Err(Problem::DamagedExecutable(pin.file_name().to_owned()));
         }
-        unpack::from_reader(archive, pin.file_name(), files, folder).map_err(unreadable)
+        read(&mut archive).map_err(unreadable)
     }
 
-    /// Copies an archive out, unchecked.
+    /// Copies a pack out, unchecked.
     pub(crate) fn extract(&self, digest: &str, to: &Path) -> Result<(), FileError> {
         let copy = || io::copy(&mut self.open()?.by_name_seek(&entry(digest))?, &mut File::create(to)?);
         copy().map(drop).at("write", to)
@@ -113,7 +113,7 @@ impl Bundle {
 }
 
 fn entry(digest: &str) -> String {
-    format!("archives/{digest}")
+    format!("packs/{digest}")
 }
 
 /// The licences of all that this executable carries. `None` if it carries no components.
@@ -135,7 +135,8 @@ struct DamagedBundle(io::Error);
 /// Fails if this executable carries components and cannot read their list. Nothing else may be asked of it then.
 pub fn check_own_executable() -> Result<(), FileError> {
     let damaged = |error| io::Error::other(DamagedBundle(error));
-    let read =
-        |bundle: &Arc<Bundle>| bundle.lock().map(drop).map_err(damaged).at("read the components in", OWN_EXECUTABLE);
+    let read = |bundle: &Arc<Bundle>| {
+        bundle.lock().and(bundle.packs()).map(drop).map_err(damaged).at("read the components in", OWN_EXECUTABLE)
+    };
     Bundle::own().map_or(Ok(()), read)
 }

@@ -11,12 +11,13 @@ use tokio::task::JoinSet;
 
 use crate::debian::Mirror;
 use crate::error::{Error, Problem};
-use crate::fetch::{Fetch, Shortcut};
+use crate::fetch::Fetch;
 use crate::folder::Folder;
 use crate::installed::{Installed, Place};
 use crate::lock::{BadLock, Lock, Recipe};
 use crate::machine::Machine;
 use crate::mirrors::{CONDA_MIRROR, DEBIAN_MIRROR, RELEASE_MIRROR};
+use crate::pack::{self, Origin, Pack};
 use crate::probe::{self, OnHost};
 use crate::route::{self, Abilities, Route};
 use crate::threads::{blocking, joined};
@@ -80,6 +81,7 @@ enum HostPrograms {
 
 enum Plan {
     Use { place: Place, version: Version, source: String },
+    Unpack(Pack, Origin, Recipe),
     Fetch(Fetch),
     Impossible(Problem),
 }
@@ -141,17 +143,15 @@ impl Components {
 
     /// What [`Self::ensure`] would find for each component. It writes nothing and uses no network.
     pub fn list(&self) -> Vec<Status> {
+        let lacking = |recipe: &Recipe, source: &str| {
+            let is_there = Folder::new(&self.dir, recipe).path.exists();
+            (recipe.version.to_string(), source.to_owned(), if is_there { State::Damaged } else { State::Missing })
+        };
         let status = |component| {
             let (version, source, state) = match self.plan(component, HostPrograms::Allowed) {
                 Plan::Use { version, source, .. } => (version.to_string(), source, State::Ready),
-                Plan::Fetch(fetch) => {
-                    let is_there = Folder::new(&self.dir, &fetch.recipe).path.exists();
-                    (
-                        fetch.recipe.version.to_string(),
-                        fetch.label().to_owned(),
-                        if is_there { State::Damaged } else { State::Missing },
-                    )
-                }
+                Plan::Unpack(.., recipe) => lacking(&recipe, pack::LABEL),
+                Plan::Fetch(fetch) => lacking(&fetch.recipe, fetch.label()),
                 Plan::Impossible(_) => {
                     let pinned = self.lock.version(component, self.machine.architecture);
                     (pinned.map(String::from).unwrap_or_default(), "none".to_owned(), State::Unavailable)
@@ -166,7 +166,8 @@ impl Components {
         let mut tasks = JoinSet::new();
         for &component in wanted.iter().collect::<BTreeSet<_>>() {
             let this = self.clone();
-            tasks.spawn(async move { (component, this.provide(component, host).await) });
+            let all = wanted.to_vec();
+            tasks.spawn(async move { (component, this.provide(component, &all, host).await) });
         }
         let mut outcomes = BTreeMap::new();
         while let Some(result) = tasks.join_next().await {
@@ -176,27 +177,42 @@ impl Components {
         outcomes.into_iter().map(|(component, outcome)| Ok((component, outcome?))).collect()
     }
 
-    async fn provide(self, component: Component, host: HostPrograms) -> Result<Place, Error> {
+    async fn provide(self, component: Component, all: &[Component], host: HostPrograms) -> Result<Place, Error> {
         let this = self.clone();
         let own_way = match blocking(move || this.plan(component, host)).await {
             Plan::Use { place, .. } => return Ok(place),
             Plan::Impossible(problem @ Problem::UnusableFolder(_)) => {
                 return Err(Error::without_remedy(component, problem));
             }
+            Plan::Unpack(pack, origin, recipe) => {
+                let folder = self.unpack(&pack, origin, &recipe, all).await;
+                return self.or_the_hosts(component, folder, None, host).await;
+            }
             Plan::Impossible(problem) => Err(problem),
             Plan::Fetch(fetch) => Ok(fetch),
         };
         let route = own_way.as_ref().ok().map(|fetch| fetch.route);
         let fetched = async {
-            if own_way.as_ref().is_ok_and(|fetch| fetch.bundle().is_some()) {
-                return own_way?.run(&self.dir, &self.machine).await;
+            if let Some(folder) = self.packed_through_relay(component, all).await? {
+                return Ok(folder);
             }
             match (self.through_relay(component, route).await?, own_way) {
                 (Some(folder), _) => Ok(folder),
                 (None, fetch) => self.run_or_ask_the_makers(fetch?).await,
             }
         };
-        let problem = match fetched.await {
+        let fetched = fetched.await;
+        self.or_the_hosts(component, fetched, route, host).await
+    }
+
+    async fn or_the_hosts(
+        self,
+        component: Component,
+        fetched: Result<PathBuf, Problem>,
+        route: Option<Route>,
+        host: HostPrograms,
+    ) -> Result<Place, Error> {
+        let problem = match fetched {
             Ok(folder) => return Ok(Place::Fetched(folder)),
             Err(problem) => problem,
         };
@@ -232,13 +248,26 @@ impl Components {
         }
     }
 
+    /// A server that runs a release has no other form. It vouches for the pack's digest.
+    async fn packed_through_relay(&self, component: Component, all: &[Component]) -> Result<Option<PathBuf>, Problem> {
+        let Some(relay) = &self.relay else { return Ok(None) };
+        let recipes = self.lock.recipes(component, self.machine.architecture);
+        let found = relay
+            .packs()
+            .await
+            .into_iter()
+            .find_map(|pack| Some((recipes.iter().find(|recipe| pack.has(recipe))?, pack)));
+        let Some((recipe, pack)) = found else { return Ok(None) };
+        self.unpack(&pack, Origin::Relay(relay.clone()), recipe, all).await.map(Some)
+    }
+
     /// Tries each source's build through the relay, the one that this host would fetch itself first.
     async fn through_relay(&self, component: Component, own: Option<Route>) -> Result<Option<PathBuf>, Problem> {
         let Some(relay) = &self.relay else { return Ok(None) };
         let mut recipes = self.lock.recipes(component, self.machine.architecture);
         recipes.sort_by_key(|recipe| own.is_none_or(|route| route.source() != recipe.source));
         for recipe in recipes {
-            let fetch = Fetch::pinned(recipe, Some(Shortcut::Relay(relay.clone())));
+            let fetch = Fetch::pinned(recipe, Some(relay.clone()));
             let route = fetch.route;
             match fetch.run(&self.dir, &self.machine).await {
                 Ok(folder) => return Ok(Some(folder)),
@@ -280,8 +309,12 @@ impl Components {
                 };
             }
         }
-        if let Some(fetch) = recipes.iter().find_map(|recipe| Fetch::bundled(recipe, &self.machine)) {
-            return Plan::Fetch(fetch);
+        if let Some(bundle) = &self.machine.bundle {
+            for pack in bundle.packs().unwrap_or_default() {
+                if let Some(recipe) = recipes.iter().find(|recipe| pack.has(recipe)) {
+                    return Plan::Unpack(pack, Origin::Bundle(bundle.clone()), recipe.clone());
+                }
+            }
         }
         if recipes.is_empty() {
             return on_host().map_or(Plan::Impossible(Problem::NoPins(self.machine.architecture)), Plan::from);
@@ -308,7 +341,7 @@ impl Components {
             Route::Pinned(_) => recipe.version.and_later_patches(),
             Route::Distribution => self.lock.host_range(recipe.component)?,
         };
-        Some(Fetch { recipe, route, debian_mirrors, wanted, shortcut: None })
+        Some(Fetch { recipe, route, debian_mirrors, wanted, relay: None })
     }
 
     /// Whether the host is Debian, and its mirrors. Asking apt for those takes a moment.

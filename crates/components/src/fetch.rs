@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_errors::explain;
 use coracle_host::fs::{FileError, PUBLIC_DIR, PathContext, create_dir};
 use tokio::sync::Semaphore;
 
-use crate::bundle::Bundle;
 use crate::debian::{self, Mirror};
 use crate::download::{Archive, Downloader};
 use crate::error::Problem;
@@ -20,13 +18,13 @@ use crate::machine::Machine;
 use crate::progress::Progress;
 use crate::route::Route;
 use crate::threads::blocking;
-use crate::version::Range;
+use crate::version::{Range, Version};
 use crate::{Component, Relay, Source, apt, c_library, launcher, probe, unpack};
 
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Bounds memory: a decompressor holds a window of up to 128 MiB.
-static UNPACKERS: Semaphore = Semaphore::const_new(2);
+pub(crate) static UNPACKERS: Semaphore = Semaphore::const_new(2);
 
 /// A decided way to fetch a component.
 pub(crate) struct Fetch {
@@ -36,56 +34,36 @@ pub(crate) struct Fetch {
     /// What the programs must report.
     pub(crate) wanted: Range,
     /// Where to get the archives, in place of the route's own mirror.
-    pub(crate) shortcut: Option<Shortcut>,
-}
-
-pub(crate) enum Shortcut {
-    Relay(Relay),
-    Bundle(Arc<Bundle>),
+    pub(crate) relay: Option<Relay>,
 }
 
 impl Fetch {
     /// For a recipe's very pins.
-    pub(crate) fn pinned(recipe: Recipe, shortcut: Option<Shortcut>) -> Self {
+    pub(crate) fn pinned(recipe: Recipe, relay: Option<Relay>) -> Self {
         let route = Route::Pinned(recipe.source);
         let wanted = recipe.version.and_later_patches();
-        Self { recipe, route, debian_mirrors: Vec::new(), wanted, shortcut }
-    }
-
-    /// `None` unless the executable carries the recipe's archives.
-    pub(crate) fn bundled(recipe: &Recipe, machine: &Machine) -> Option<Self> {
-        let bundle = machine.bundle.clone().filter(|bundle| bundle.has(recipe))?;
-        Some(Self::pinned(recipe.clone(), Some(Shortcut::Bundle(bundle))))
-    }
-
-    pub(crate) fn bundle(&self) -> Option<&Arc<Bundle>> {
-        if let Some(Shortcut::Bundle(bundle)) = &self.shortcut { Some(bundle) } else { None }
+        Self { recipe, route, debian_mirrors: Vec::new(), wanted, relay }
     }
 
     /// Where the archives are from.
     pub(crate) fn label(&self) -> &'static str {
-        if self.bundle().is_some() { "built-in" } else { self.route.label() }
+        self.route.label()
     }
 
     /// Returns the component's folder. If cancelled, it leaves at most a partial download, which the next run continues.
     pub(crate) async fn run(self, root: &Path, machine: &Machine) -> Result<PathBuf, Problem> {
         let folder = Folder::new(root, &self.recipe);
-        let lock = self.lock(root).await?;
+        let lock = lock(root, self.recipe.component).await?;
         if folder.receipt().is_some() {
             return Ok(folder.path);
         }
-        let source = match self.shortcut {
-            Some(Shortcut::Relay(_)) => "the server",
-            Some(Shortcut::Bundle(_)) => "this executable",
-            None => self.label(),
-        };
+        let source = if self.relay.is_some() { "the server" } else { self.label() };
         let mut progress = Progress::start(&self.recipe, source);
         if folder.path.exists() {
             progress.warn(&format!("{} is damaged, and will be replaced", folder.path.display()));
         }
         remove_tree(&apt::Sandbox::dir(root, &self.recipe))?;
-        let archives =
-            if self.bundle().is_some() { Vec::new() } else { self.gather(root, machine, &mut progress).await? };
+        let archives = self.gather(root, machine, &mut progress).await?;
         progress.stage("unpacking");
         let permit = UNPACKERS.acquire().await;
         let is_native = machine.is_native;
@@ -115,29 +93,11 @@ impl Fetch {
         if self.kept(&downloader).await.is_some() {
             return Ok(path);
         }
-        let _lock = self.lock(root).await?;
+        let _lock = lock(root, self.recipe.component).await?;
         self.gather(root, machine, &mut Progress::start(&self.recipe, self.label())).await?;
         // apt may have brought a later build instead.
         path.metadata().at("find", &path)?;
         Ok(path)
-    }
-
-    /// Waits until no other process or task is fetching this component. The kernel unlocks when the holder dies.
-    pub(crate) async fn lock(&self, root: &Path) -> Result<File, FileError> {
-        create_dir(root, PUBLIC_DIR)?;
-        let path = root.join(format!(".{}.lock", self.recipe.component));
-        let file = coracle_host::lock::open(&path).at("write to", root)?;
-        let mut is_announced = false;
-        loop {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => {}
-                result => return result.map(|()| file).at("lock", &path),
-            }
-            if !std::mem::replace(&mut is_announced, true) {
-                tracing::info!("waiting for another process to fetch {}", self.recipe.component);
-            }
-            tokio::time::sleep(LOCK_POLL_INTERVAL).await;
-        }
     }
 
     pub(crate) async fn gather(
@@ -150,12 +110,8 @@ impl Fetch {
         if let Some(archives) = self.kept(&downloader).await {
             return Ok(archives);
         }
-        match &self.shortcut {
-            Some(Shortcut::Relay(relay)) => {
-                return self.download(|_| &relay.url, &downloader.by_digest(relay.client.clone()), progress).await;
-            }
-            Some(Shortcut::Bundle(bundle)) => return self.extract(bundle, &downloader).await,
-            None => {}
+        if let Some(relay) = &self.relay {
+            return self.download(|_| &relay.url, &downloader.by_digest(relay.client.clone()), progress).await;
         }
         let mirror = match self.route {
             Route::Pinned(Source::Conda) => machine.conda(),
@@ -175,19 +131,6 @@ impl Fetch {
             archives.push(downloader.kept(pin).await?);
         }
         Some(archives)
-    }
-
-    async fn extract(&self, bundle: &Arc<Bundle>, downloader: &Downloader) -> Result<Vec<Archive>, Problem> {
-        let mut archives = Vec::new();
-        for (pin, _) in &self.recipe.archives {
-            let partial = downloader.partial(pin)?;
-            let bundle = bundle.clone();
-            let digest = pin.digest.clone();
-            let to = partial.clone();
-            blocking(move || bundle.extract(&digest, &to)).await?;
-            archives.push(downloader.admit(&partial, pin.file_name(), Some(&pin.digest)).await?);
-        }
-        Ok(archives)
     }
 
     async fn download<'a>(
@@ -243,15 +186,9 @@ impl Fetch {
         coracle_host::heap::return_large_blocks_when_freed();
         folder.begin()?;
         let mut digests = BTreeMap::new();
-        for (index, (pin, files)) in self.recipe.archives.iter().enumerate() {
-            if let Some(bundle) = self.bundle() {
-                bundle.unpack(pin, files, &folder.staging)?;
-                digests.insert(pin.file_name().to_owned(), pin.digest.clone());
-            } else {
-                let Archive { name, digest, path } = &archives[index];
-                unpack::unpack(path, name, files, &folder.staging)?;
-                digests.insert(name.clone(), digest.clone());
-            }
+        for ((_, files), Archive { name, digest, path }) in self.recipe.archives.iter().zip(archives) {
+            unpack::unpack(path, name, files, &folder.staging)?;
+            digests.insert(name.clone(), digest.clone());
         }
         let bin = folder.staging.join("bin");
         if let Some((path, script)) = launcher::script(&self.recipe) {
@@ -263,12 +200,31 @@ impl Fetch {
             let runc = bin.join("runc");
             c_library::bind_to_older(&runc).at("adapt", &runc)?;
         }
-        folder.seal_files()?;
-        // A host with the wrong C library fails here, with the loader's words, and not later in a restart loop.
-        let version = match self.recipe.component.programs().first().filter(|_| is_native) {
-            Some(&program) => probe::check(&bin, program, self.wanted)?,
-            None => self.recipe.version,
-        };
-        Ok(folder.publish(version, self.label(), digests)?)
+        Ok(folder.publish(try_out(folder, &self.recipe, self.wanted, is_native)?, self.label(), digests)?)
+    }
+}
+
+/// A host with the wrong C library fails here, with the loader's words, and not later in a restart loop.
+pub(crate) fn try_out(folder: &Folder, recipe: &Recipe, wanted: Range, is_native: bool) -> Result<Version, Problem> {
+    folder.seal_files()?;
+    let program = recipe.component.programs().first().filter(|_| is_native);
+    program.map_or(Ok(recipe.version), |&program| probe::check(&folder.staging.join("bin"), program, wanted))
+}
+
+/// Waits until no other process or task is fetching a component. The kernel unlocks when the holder dies.
+pub(crate) async fn lock(root: &Path, component: Component) -> Result<File, FileError> {
+    create_dir(root, PUBLIC_DIR)?;
+    let path = root.join(format!(".{component}.lock"));
+    let file = coracle_host::lock::open(&path).at("write to", root)?;
+    let mut is_announced = false;
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            result => return result.map(|()| file).at("lock", &path),
+        }
+        if !std::mem::replace(&mut is_announced, true) {
+            tracing::info!("waiting for another process to fetch {component}");
+        }
+        tokio::time::sleep(LOCK_POLL_INTERVAL).await;
     }
 }

@@ -35,22 +35,25 @@ pub(crate) struct Receipt {
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     pub(crate) staging: PathBuf,
-    files: BTreeSet<String>,
+    pub(crate) files: BTreeSet<String>,
 }
 
 impl Folder {
-    /// The name covers all that decides the content, so two versions of Coracle never fight over one folder.
     pub(crate) fn new(root: &Path, recipe: &Recipe) -> Self {
+        Self {
+            path: root.join(Self::name(recipe)),
+            staging: root.join(format!(".{}.new", recipe.component)),
+            files: Self::files(recipe),
+        }
+    }
+
+    /// It covers all that decides the programs, so two versions of Coracle never fight over one folder.
+    pub(crate) fn name(recipe: &Recipe) -> String {
         let mut content = launcher::script(recipe).map_or("", |(_, script)| script).to_owned();
         for (pin, files) in &recipe.archives {
             content.extend([&pin.digest].into_iter().chain(files.keys()).map(String::as_str));
         }
-        let name = format!("{}-{}-{}", recipe.component, recipe.version, &digest::of_bytes(content)[..8]);
-        Self {
-            path: root.join(name),
-            staging: root.join(format!(".{}.new", recipe.component)),
-            files: Self::files(recipe),
-        }
+        format!("{}-{}-{}", recipe.component, recipe.version, &digest::of_bytes(content)[..8])
     }
 
     pub(crate) fn files(recipe: &Recipe) -> BTreeSet<String> {

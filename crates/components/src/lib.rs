@@ -4,7 +4,7 @@
 //! folder, which is the only place that it writes to:
 //!
 //! ```text
-//! archives/<digest>              verified originals
+//! archives/<digest>              verified originals, and packs of a release
 //! <component>-<version>-<pins>/  read-only, and either whole or absent
 //! ```
 
@@ -13,6 +13,7 @@ mod bundle;
 mod c_library;
 mod catalog;
 mod components;
+mod compression;
 mod conda;
 mod debian;
 mod digest;
@@ -30,6 +31,7 @@ mod lock_text;
 mod machine;
 mod mirrors;
 mod pack;
+mod packing;
 mod pin;
 mod probe;
 mod progress;
@@ -48,12 +50,14 @@ mod version;
 pub use bundle::{check_own_executable, copy_own_program, licences};
 pub use catalog::{Component, Program, UnknownComponent};
 pub use components::{Components, State, Status};
+pub use compression::Compression;
 pub use digest::of_file as sha256_of_file;
 pub use embedded::{go_by, go_by_own_pins};
 pub use error::Error;
 pub use installed::Installed;
 pub use lock::BadLock;
-pub use pack::Licences;
+pub use pack::Pack;
+pub use packing::{Cargo, Licences};
 pub use relay::Relay;
 pub use source::Source;
 pub use supply::Supply;

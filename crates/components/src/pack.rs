@@ -1,79 +1,143 @@
-//! Making an executable that carries every component.
+//! A pack holds the folders of several components in one compressed stream, where they share what they have in common.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use coracle_host::fs::PathContext;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use crate::bundle::Bundle;
-use crate::download::Archive;
-use crate::error::{Error, Problem};
-use crate::folder::Folder;
+use crate::download::Downloader;
+use crate::error::Problem;
+use crate::fetch::{self, UNPACKERS};
+use crate::folder::{Folder, remove_tree};
 use crate::lock::{Pin, Recipe};
-use crate::lock_text::LockText;
 use crate::progress::Progress;
-use crate::{Component, Components, unpack};
+use crate::threads::blocking;
+use crate::{Component, Components, Relay, unpack};
 
-/// Licence texts, each with all that it is the licence of.
-#[derive(Debug, Default)]
-pub struct Licences(BTreeMap<String, Vec<String>>);
+/// The source of what has come out of one.
+pub(crate) const LABEL: &str = "built-in";
 
-impl Licences {
-    /// Adds the licence of `subject`.
-    pub fn add(&mut self, subject: String, text: &[u8]) {
-        self.0.entry(String::from_utf8_lossy(text).trim().to_owned()).or_default().push(subject);
-    }
+/// Servers describe theirs to agents in this form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pack {
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    #[serde(deserialize_with = "crate::digest::deserialize")]
+    pub(crate) sha256: String,
+    /// In their order in the stream. A folder's name covers the pins that it was made from.
+    pub(crate) folders: Vec<String>,
 }
 
-impl std::fmt::Display for Licences {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut sections: Vec<_> = self.0.iter().collect();
-        let rule = "=".repeat(80);
-        sections.sort_by_key(|(_, subjects)| *subjects);
-        sections
-            .iter()
-            .try_for_each(|(text, subjects)| write!(f, "{rule}\n{}\n{rule}\n{text}\n\n", subjects.join("\n")))
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Bundle(Arc<Bundle>),
+    Relay(Relay),
+}
+
+impl Pack {
+    pub(crate) fn has(&self, recipe: &Recipe) -> bool {
+        self.folders.contains(&Folder::name(recipe))
+    }
+
+    pub(crate) fn pin(&self) -> Pin {
+        Pin { path: format!("{}.tar.xz", self.name), size: Some(self.size), digest: self.sha256.clone() }
     }
 }
 
 impl Components {
-    /// Writes `program` to `out` with each component's archives, from the source that this host would use.
-    ///
-    /// The archives' own licences are added to `licences`, all of which go in too. This blocks, and is not for a node.
-    pub async fn pack(
+    /// Returns the folder of `recipe`. One pass also makes the others in `wanted`, and all that come before them.
+    pub(crate) async fn unpack(
         &self,
-        program: &Path,
-        licences: &mut Licences,
-        out: &Path,
-    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let mut lock = LockText::parse(self.lock.text())?;
-        let mut archives = Vec::new();
-        for component in Component::ALL.into_iter().filter(|component| !self.lock.all_recipes(*component).is_empty()) {
-            let failed = |problem: Problem| Error::without_remedy(component, problem);
-            let recipes = self.lock.recipes(component, self.machine.architecture);
-            // What has been fetched has been tried, and may be the makers' build where Debian has dropped its own.
-            let is_fetched = |recipe: &&Recipe| Folder::new(&self.dir, recipe).receipt().is_some();
-            let fetched = recipes.iter().find(is_fetched).map(|recipe| vec![recipe.clone()]);
-            let fetch = self.plan_fetch(fetched.unwrap_or(recipes)).ok_or_else(|| failed(Problem::NoSource))?;
-            let _lock = fetch.lock(&self.dir).await?;
-            let mut progress = Progress::start(&fetch.recipe, fetch.label());
-            let gathered = fetch.gather(&self.dir, &self.machine, &mut progress).await.map_err(failed)?;
-            for (index, Archive { name, digest, path }) in gathered.into_iter().enumerate() {
-                let (pin, files) = &fetch.recipe.archives[index];
-                // apt has verified a later build, which the executable can only know by its digest.
-                if digest != pin.digest {
-                    let size = Some(path.metadata().at("examine", &path)?.len());
-                    let later = Pin { path: pin.path_of(&name), size, digest: digest.clone() };
-                    lock.set_pin(&fetch.recipe, index, &later);
+        pack: &Pack,
+        origin: Origin,
+        recipe: &Recipe,
+        wanted: &[Component],
+    ) -> Result<PathBuf, Problem> {
+        static TURNS: [Mutex<()>; Component::ALL.len()] = [const { Mutex::const_new(()) }; _];
+        let known = Component::ALL.map(|component| self.lock.recipes(component, self.machine.architecture)).concat();
+        let mut recipes = Vec::from_iter(
+            pack.folders.iter().filter_map(|name| known.iter().find(|it| Folder::name(it) == *name).cloned()),
+        );
+        // The tasks of one process take turns without a word.
+        let turn = TURNS[recipes.first().unwrap_or(recipe).component as usize].lock().await;
+        let own = Folder::new(&self.dir, recipe);
+        let mut locks = Vec::new();
+        for recipe in &recipes {
+            locks.push(fetch::lock(&self.dir, recipe.component).await?);
+        }
+        if own.receipt().is_some() {
+            return Ok(own.path);
+        }
+        recipes.retain(|recipe| Folder::new(&self.dir, recipe).receipt().is_none());
+        recipes
+            .truncate(recipes.iter().rposition(|recipe| wanted.contains(&recipe.component)).map_or(0, |last| last + 1));
+        let title = Vec::from_iter(recipes.iter().map(|recipe| recipe.component.name())).join(", ");
+        let source = if matches!(origin, Origin::Relay(_)) { "the server" } else { "this executable" };
+        let mut progress = Progress::titled(title, pack.size, source);
+        let downloader = Downloader::new(&self.dir, &self.machine);
+        let file = downloader.path(&pack.sha256);
+        if let Origin::Relay(Relay { client, url }) = &origin {
+            downloader.by_digest(client.clone()).get(url, &pack.pin(), &mut progress).await?;
+        }
+        progress.stage("unpacking");
+        let permit = UNPACKERS.acquire().await;
+        let this = self.clone();
+        let pin = pack.pin();
+        let component = recipe.component;
+        blocking(move || {
+            // Unpacking outlives a cancelled caller, and so must the locks.
+            let _held = (turn, locks, permit);
+            let folders = Vec::from_iter(recipes.iter().map(|recipe| Folder::new(&this.dir, recipe)));
+            let outcome = stage(&pin, &origin, &file, &folders).and_then(|()| {
+                let archives = BTreeMap::from([(pin.path.clone(), pin.digest.clone())]);
+                let mut outcome = Ok(own.path);
+                for (recipe, folder) in recipes.iter().zip(&folders) {
+                    let accepted = recipe.version.and_later_patches();
+                    let published = fetch::try_out(folder, recipe, accepted, this.machine.is_native)
+                        .and_then(|version| Ok(folder.publish(version, LABEL, archives.clone())?));
+                    if recipe.component == component {
+                        outcome = published.and(outcome);
+                    }
                 }
-                for (file, text) in unpack::licences(&path, &name, files).at("read the licences in", &path)? {
-                    licences.add(format!("{component}: {name}: {file}"), &text);
-                }
-                archives.push((digest, path));
+                outcome
+            });
+            folders.iter().try_for_each(|folder| remove_tree(&folder.staging))?;
+            outcome
+        })
+        .await
+    }
+}
+
+fn stage(pin: &Pin, origin: &Origin, file: &Path, folders: &[Folder]) -> Result<(), Problem> {
+    coracle_host::heap::return_large_blocks_when_freed();
+    folders.iter().try_for_each(Folder::begin)?;
+    let read = |packed: &mut dyn Read| {
+        let mut lacking = BTreeMap::from_iter(folders.iter().flat_map(|folder| {
+            let name = Path::new(folder.path.file_name().unwrap_or_default());
+            folder.files.iter().map(move |file| (name.join(file), folder.staging.join(file)))
+        }));
+        let mut tar = tar::Archive::new(liblzma::read::XzDecoder::new(packed));
+        let mut entries = tar.entries()?;
+        while let Some(name) = lacking.keys().next() {
+            let entry =
+                entries.next().ok_or_else(|| io::Error::other(format!("it has no file {}", name.display())))??;
+            if let Some(destination) = lacking.remove(&*entry.path()?) {
+                unpack::write_entry(entry, &destination)?;
             }
         }
-        let texts = (&*lock.to_string(), &*licences.to_string());
-        Ok(File::create(out).and_then(|file| Bundle::write(program, texts, &archives, file)).at("write", out)?)
+        Ok(())
+    };
+    match origin {
+        Origin::Bundle(bundle) => bundle.read(pin, read),
+        Origin::Relay(_) => {
+            let mut packed = BufReader::new(File::open(file).at("open", file)?);
+            read(&mut packed).map_err(|source| Problem::Unpack { name: pin.path.clone(), source })
+        }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn unpack(archive: &Path, name: &str, files: &Files, folder: &Path) -
     unpacked.map_err(|source| Problem::Unpack { name: name.to_owned(), source })
 }
 
-pub(crate) fn from_reader(archive: impl Read + Seek, name: &str, files: &Files, folder: &Path) -> io::Result<()> {
+fn from_reader(archive: impl Read + Seek, name: &str, files: &Files, folder: &Path) -> io::Result<()> {
     match bare_program(name, files) {
         Some(destination) => write(archive, &folder.join(destination)).map(drop),
         None => with_tar(archive, name, "pkg-", |tar| from_tar(tar, files, folder)),
@@ -115,13 +115,19 @@ fn from_tar(reader: impl Read, files: &Files, folder: &Path) -> io::Result<()> {
         let name = path.strip_prefix(".").unwrap_or(&path).to_string_lossy();
         let position = wanted.iter().position(|(_, pattern)| matches(pattern, &name));
         let Some(position) = position.filter(|_| entry.header().entry_type().is_file()) else { continue };
-        let size = entry.size();
-        if size > FILE_LIMIT {
-            return Err(io::Error::other(format!("its entry {path:?} is larger than {FILE_LIMIT} bytes")));
-        }
-        if write(entry, &folder.join(wanted.swap_remove(position).0))? != size {
-            return Err(io::Error::other(format!("its entry {path:?} is cut short")));
-        }
+        write_entry(entry, &folder.join(wanted.swap_remove(position).0))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn write_entry(entry: tar::Entry<impl Read>, destination: &Path) -> io::Result<()> {
+    let path = entry.path()?.into_owned();
+    let size = entry.size();
+    if size > FILE_LIMIT {
+        return Err(io::Error::other(format!("its entry {path:?} is larger than {FILE_LIMIT} bytes")));
+    }
+    if write(entry, destination)? != size {
+        return Err(io::Error::other(format!("its entry {path:?} is cut short")));
     }
     Ok(())
 }

@@ -21,8 +21,14 @@ fn main() -> ExitCode {
     let flavor = Flavor::from_program_name(called_as);
     let outcome = match Tool::named(called_as) {
         _ if called_as == cni::PLUGIN_NAME => commands::briefly(async { Ok(cni::run_plugin().await) }),
+        _ if called_as == coracle_shim::NAME => {
+            coracle_shim::run(&Vec::from_iter(std::env::args().skip(1))).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         _ if called_as == sandbox::HELPER_NAME => {
             sandbox::enter(&args[1..]).map(|never| match never {}).map_err(Into::into)
+        }
+        _ if let Some((resident, dir)) = coracle_daemon::residents::named(called_as).zip(args.get(1)) => {
+            resident(dir.as_ref()).map(|()| ExitCode::SUCCESS).map_err(anyhow::Error::from_boxed)
         }
         _ if let Err(damage) = coracle_components::check_own_executable() => Err(damage.into()),
         Some(tool) => tool.run(flavor, &args[1..]),

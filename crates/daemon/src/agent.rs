@@ -7,7 +7,7 @@
 //! | Balancer and tunnels | The join |
 //! | Container runtime | Components |
 //! | Features, pod network, kubelet | The runtime |
-//! | Cluster DNS, kube-proxy | The Node's pod range |
+//! | Cluster DNS, service proxy | The Node's pod range |
 //! | Renewal of certificates | The balancer |
 
 use coracle_agent::{Joined, Joiner, Node};

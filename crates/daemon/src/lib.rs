@@ -10,6 +10,7 @@ pub mod fleet_agent;
 pub mod logging;
 mod process;
 mod reporter;
+pub mod residents;
 pub mod server;
 mod server_card;
 mod trial;

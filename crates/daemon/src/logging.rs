@@ -20,6 +20,13 @@ pub fn start(debug: bool) {
     tracing_subscriber::registry().with(format.log_internal_errors(false)).with(ours).init();
 }
 
+/// For a resident. Coracle adds the time to each line, and goes by its level.
+pub(crate) fn start_relayed() {
+    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).without_time();
+    let ours = Targets::new().with_target("coracle", Level::DEBUG);
+    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(ours).init();
+}
+
 /// Has a panic in any task or thread end the process, in every kind of build, after a line that names the part.
 ///
 /// Children and pods outlive that, and the service manager starts Coracle again.

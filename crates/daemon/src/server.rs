@@ -8,7 +8,7 @@
 //! | Ledger of credentials, features' hooks, snapshots, kube-apiserver, front door | The datastore |
 //! | Container runtime | The datastore; it starts beside kube-apiserver |
 //! | Features' jobs, controllers, scheduler | The API |
-//! | Tunnels, pod network, kubelet, DNS, kube-proxy | The runtime, the API, and the node's name |
+//! | Tunnels, pod network, kubelet, DNS, service proxy | The runtime, the API, and the node's name |
 //! | Rotations | The whole control plane |
 //!
 //! If the server needs other addresses, all parts stop and start again.

@@ -7,7 +7,8 @@ use coracle_host::fs::{PathContext, list_dir};
 
 /// Debian's copyright files refer to these, and do not repeat them.
 const COMMON_LICENCES: &str = "/usr/share/common-licenses";
-const SOURCES: &str = "The components are their makers' programs, as conda-forge, Debian or the makers have built them. \
+const SOURCES: &str = "The components are their makers' programs, as conda-forge, Debian or the makers have built them, \
+                       without their symbol tables. \
                        Each heading names the archive. The source of a Debian package is in Debian's archive under \
                        that version, and a conda package holds its recipe, which names the source.";
 

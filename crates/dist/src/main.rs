@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
-use coracle_components::{ARCHITECTURES, Component, Components, Source};
+use coracle_components::{ARCHITECTURES, Component, Components, Compression, Source};
 use coracle_host::fs::{self, PathContext};
 
 #[derive(Parser)]
@@ -41,6 +41,9 @@ enum Command {
         /// That of the program
         #[arg(long, default_value = std::env::consts::ARCH, value_parser = one_of(ARCHITECTURES, |name| name))]
         architecture: &'static str,
+        /// Compress lightly, for a release that only tests see
+        #[arg(long)]
+        quick: bool,
         program: PathBuf,
         out: PathBuf,
     },
@@ -77,8 +80,14 @@ async fn run(Options { lock, components_dir, command }: Options) -> anyhow::Resu
     let text = if is_new { Vec::new() } else { std::fs::read(&lock).at("read", &lock)? };
     let components = Components::new(components_dir).pinned_by(&coracle_host::text::decode(&text))?;
     match command {
-        Command::Build { crate_licences, architecture, program, out } => {
-            println!("{}", release::write((&program, architecture), &crate_licences, &components, &out).await?);
+        Command::Build { crate_licences, architecture, quick, program, out } => {
+            let strip = if architecture == std::env::consts::ARCH {
+                "strip".to_owned()
+            } else {
+                format!("{architecture}-linux-gnu-strip")
+            };
+            let compression = Compression { architecture, strip, is_quick: quick };
+            println!("{}", release::write((&program, &compression), &crate_licences, &components, &out).await?);
         }
         Command::Pin { component, version, source } => {
             let wanted = match component.as_str() {

@@ -1,34 +1,35 @@
-//! One executable with all components, and the files around it.
+//! One executable with all components, one with those of an agent, and the files around them.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use coracle_components::{Component, Components, Licences, Program, sha256_of_file};
+use coracle_components::{Component, Components, Compression, Licences, Program, sha256_of_file};
 use coracle_host::fs::{self, PUBLIC_DIR, PUBLIC_FILE, PathContext};
 
 use crate::dist::{Dist, EXECUTABLE};
 use crate::{deb, image, licences, tools};
 
 const CHECKSUMS: &str = "sha256sum.txt";
+const FOR_AGENTS: &str = "coracle-agent";
 
 /// Writes a release of `program` to `dir`, and describes it.
 pub async fn write(
-    (program, architecture): (&Path, &'static str),
+    (program, compression): (&Path, &Compression),
     crate_licences: &Path,
     components: &Components,
     dir: &Path,
 ) -> anyhow::Result<String> {
     fs::create_dir(dir, PUBLIC_DIR)?;
     fs::remove_file(&dir.join(CHECKSUMS))?;
-    let components = &components.clone().for_architecture(architecture);
+    let components = &components.clone().for_architecture(compression.architecture);
     components.check_pins()?;
-    let dist = pack(program, architecture, licences::of_program(crate_licences)?, components, dir).await?;
+    let dist = pack(program, compression, licences::of_program(crate_licences)?, components, dir).await?;
     let script = dir.join("install.sh");
     fs::write_atomic(&script, include_str!("../../../install.sh"), EXECUTABLE)?;
 
     let mut checksums = String::new();
     let mut summary = format!("{} needs glibc {}", dist.version, dist.glibc);
-    for file in [dist.executable.clone(), script, deb::write(&dist)?, image::write(&dist)?] {
+    for file in [dist.executable.clone(), dir.join(FOR_AGENTS), script, deb::write(&dist)?, image::write(&dist)?] {
         let name = file.file_name().unwrap_or_default().display();
         let size = file.metadata().at("examine", &file)?.len();
         checksums += &format!("{}  {name}\n", sha256_of_file(&file)?);
@@ -38,25 +39,29 @@ pub async fn write(
     Ok(summary)
 }
 
-/// Writes the executable `coracle`, which is `program` with the components.
+/// Writes the executables, which are `program` with components.
 async fn pack(
     program: &Path,
-    architecture: &'static str,
-    mut licences: Licences,
+    compression: &Compression,
+    licences: Licences,
     components: &Components,
     dir: &Path,
 ) -> anyhow::Result<Dist> {
     let executable = dir.join("coracle");
     let staged = dir.join(".coracle");
     let installed = components.fetch(&Component::ALL).await?;
-    components.pack(program, &mut licences, &staged).await.map_err(anyhow::Error::from_boxed)?;
-    std::fs::set_permissions(&staged, PermissionsExt::from_mode(EXECUTABLE)).at("set the mode of", &staged)?;
-    fs::move_if_present(&staged, &executable)?;
+    let cargo = components.pack(licences, compression).await.map_err(anyhow::Error::from_boxed)?;
+    for (file, is_for_agents) in [(&executable, false), (&dir.join(FOR_AGENTS), true)] {
+        cargo.load(program, is_for_agents, &staged).map_err(anyhow::Error::from_boxed)?;
+        std::fs::set_permissions(&staged, PermissionsExt::from_mode(EXECUTABLE)).at("set the mode of", &staged)?;
+        fs::move_if_present(&staged, file)?;
+    }
 
     let folders = [Program::Kubelet, Program::Containerd, Program::Runc, Program::Nft, Program::Etcd];
     let folders = folders.map(|program| installed.program(program).with_file_name(".."));
     let glibc = tools::oldest_glibc(folders.iter().map(PathBuf::as_path).chain([program]))?;
-    let dist = Dist { dir: dir.to_owned(), executable, version: String::new(), glibc, architecture };
+    let dist =
+        Dist { dir: dir.to_owned(), executable, version: String::new(), glibc, architecture: compression.architecture };
     // `coracle 0.1.0 (Kubernetes 1.34.3)`
     let stated = dist.ask(&dist.executable, &["--version"])?;
     Ok(Dist {

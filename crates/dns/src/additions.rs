@@ -70,7 +70,7 @@ impl Additions {
 
     /// Keeps from the upstreams whatever looks like a name or a domain in data that has a mistake: it may be private.
     #[must_use]
-    pub fn withholding(mut self, mistaken: &BTreeMap<String, String>) -> Self {
+    pub(crate) fn withholding(mut self, mistaken: &BTreeMap<String, String>) -> Self {
         for (key, text) in mistaken {
             let lines = text.split(['\r', '\n']).filter_map(|line| line.split('#').next());
             let words = lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.'));

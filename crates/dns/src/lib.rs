@@ -1,11 +1,12 @@
 //! Cluster DNS: answers for Services from the Kubernetes API, and forwards every other name.
 //!
 //! Three things always hold. A name in the cluster domain, or a reverse name in a cluster range, is never forwarded.
-//! On the node's addresses, a client outside the allowed ranges gets no reply. Nothing is read from the host: the caller
-//! names the upstreams.
+//! On the node's addresses, a client outside the allowed ranges gets no reply. The resolver reads nothing, from the host
+//! or from the API: it is a resident, and is told all that it knows.
 
 mod additions;
 mod error;
+mod feed;
 mod follow;
 mod forward;
 mod listen;
@@ -14,11 +15,13 @@ mod repeats;
 mod resolv_conf;
 mod resolver;
 mod respond;
+pub mod sockets;
 mod throttle;
 mod wire;
 mod zone;
 
 pub use crate::additions::{Additions, Mistake};
 pub use crate::error::Error;
+pub use crate::feed::Feed;
 pub use crate::resolv_conf::{NameServer, ResolvConf};
-pub use crate::resolver::{Config, Outpost, Resolver};
+pub use crate::resolver::{Config, News, Resolver, Surroundings};

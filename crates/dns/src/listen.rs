@@ -1,28 +1,27 @@
-//! The UDP and TCP sockets, and the limits on what clients can hold open.
+//! Serving UDP and TCP, and the limits on what clients can hold open.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_host::shares::{Place, Shares};
+use futures::FutureExt;
 use futures::stream::{self, FuturesUnordered, StreamExt};
-use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::Error;
 use crate::repeats::Repeats;
 use crate::respond::{Pending, Reply, Responder, Response};
+use crate::sockets::{self, MAX_CONNECTIONS};
 use crate::wire::{read_frame, write_frame};
 
 const MAX_QUERY_BYTES: usize = 4096;
-/// Room for a burst of queries. The kernel may grant less.
-const UDP_BUFFER_BYTES: usize = 1 << 20;
-const MAX_CONNECTIONS: usize = 320;
-/// One client can have a fifth of them.
+/// One client can have a fifth of the connections.
 const CLIENTS_APPETITE: f32 = 0.25;
 const MAX_PIPELINED_QUERIES: usize = 8;
 /// The time a client has to send a whole query, or to take a whole reply.
@@ -32,7 +31,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
 /// Who is answered on a socket.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Clients {
+enum Clients {
     Allowed,
     Anyone,
 }
@@ -43,61 +42,22 @@ impl Clients {
     }
 }
 
-/// UDP and TCP on one address.
-pub(crate) struct Listener {
-    address: SocketAddr,
-    udp: UdpSocket,
-    tcp: TcpListener,
+pub(crate) fn serve(
+    label: &str,
+    socket: OwnedFd,
+    responder: Arc<Responder>,
+    leave: CancellationToken,
+) -> io::Result<impl Future<Output = ()> + use<>> {
+    let audience = if sockets::is_in_pod(label) { Clients::Anyone } else { Clients::Allowed };
+    Ok(if label.starts_with(sockets::UDP) {
+        serve_udp(UdpSocket::from_std(socket.into())?, responder, audience, leave).left_future()
+    } else {
+        serve_tcp(TcpListener::from_std(socket.into())?, responder, audience, leave).right_future()
+    })
 }
 
-impl Listener {
-    pub(crate) fn bind(address: SocketAddr) -> Result<Self, Error> {
-        if address.ip().is_unspecified() {
-            return Err(Error::WildcardAddress(address));
-        }
-        // A port that the kernel picks for one protocol may be taken for the other.
-        let retries = if address.port() == 0 { 16 } else { 0 };
-        (0..retries)
-            .fold(Self::bind_both(address), |bound, _| bound.or_else(|_| Self::bind_both(address)))
-            .map_err(|source| Error::Listen { address, source })
-    }
-
-    fn bind_both(address: SocketAddr) -> io::Result<Self> {
-        let udp = open(address, Type::DGRAM)?;
-        udp.set_recv_buffer_size(UDP_BUFFER_BYTES)?;
-        udp.bind(&address.into())?;
-        let udp = UdpSocket::from_std(udp.into())?;
-        let address = udp.local_addr()?;
-
-        let tcp = open(address, Type::STREAM)?;
-        tcp.set_reuse_address(true)?;
-        tcp.set_tcp_nodelay(true)?;
-        tcp.bind(&address.into())?;
-        tcp.listen(MAX_CONNECTIONS as i32)?;
-        Ok(Self { address, udp, tcp: TcpListener::from_std(tcp.into())? })
-    }
-
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    pub(crate) fn serve(self, responder: &Arc<Responder>, audience: Clients, tasks: &mut JoinSet<()>) {
-        tasks.spawn(serve_udp(self.udp, responder.clone(), audience));
-        tasks.spawn(serve_tcp(self.tcp, responder.clone(), audience));
-    }
-}
-
-fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
-    // The pod gateway address may be on no interface yet.
-    match address {
-        SocketAddr::V4(_) => socket.set_freebind_v4(true)?,
-        SocketAddr::V6(_) => socket.set_freebind_v6(true)?,
-    }
-    Ok(socket)
-}
-
-async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>, audience: Clients) {
+async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>, audience: Clients, leave: CancellationToken) {
+    let mut has_left = pin!(leave.cancelled());
     let mut buffer = vec![0; MAX_QUERY_BYTES];
     let mut bytes = Vec::new();
     let mut forwarded = FuturesUnordered::new();
@@ -108,6 +68,7 @@ async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>, audience: Clien
                 Reply::encode_for_udp(reply, &mut bytes);
                 client
             }
+            () = &mut has_left => break,
             received = socket.recv_from(&mut buffer) => {
                 let Ok((length, client)) = received else {
                     sleep(PAUSE_AFTER_ERROR).await;
@@ -127,6 +88,10 @@ async fn serve_udp(socket: UdpSocket, responder: Arc<Responder>, audience: Clien
             }
         };
         // A reply that cannot be sent is a lost packet, and the client asks again.
+        let _ = socket.send_to(&bytes, client).await;
+    }
+    while let Some((reply, client)) = forwarded.next().await {
+        reply.encode_for_udp(&mut bytes);
         let _ = socket.send_to(&bytes, client).await;
     }
 }
@@ -155,12 +120,13 @@ fn answer(responder: &Responder, repeats: &mut Repeats, client: IpAddr, query: &
     Answer::Written
 }
 
-async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: Clients) {
+async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: Clients, leave: CancellationToken) {
     let mut connections = JoinSet::new();
     let places = Shares::new(MAX_CONNECTIONS);
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
+            () = leave.cancelled() => break,
             accepted = listener.accept() => {
                 let Ok((stream, peer)) = accepted else {
                     sleep(PAUSE_AFTER_ERROR).await;
@@ -174,6 +140,8 @@ async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: C
             }
         }
     }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
 }
 
 async fn serve_connection(stream: TcpStream, client: IpAddr, responder: Arc<Responder>, _place: Place<IpAddr>) {

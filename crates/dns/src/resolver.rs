@@ -1,124 +1,114 @@
-//! A running resolver: its sockets, its zone and its upstreams.
+//! A resolver: its zone, its upstreams, and what it can be told.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, PoisonError};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use coracle_host::resident::Duty;
+use coracle_host::tasks::BoxError;
 use ipnet::IpNet;
-use tokio::task::JoinSet;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::additions::Additions;
-use crate::error::Error;
-use crate::follow::LiveZone;
+use crate::follow::{Listing, LiveZone};
 use crate::forward::Forwarder;
-use crate::listen::{Clients, Listener};
 use crate::respond::Responder;
 use crate::zone::{Hosts, Services, Slices, Zone};
 
-/// What a resolver serves, where, and to whom.
-#[derive(Clone, Debug)]
+/// What does not change while a resolver runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
-    /// Addresses for UDP and TCP. They need not be on an interface yet. Port 0 picks a free port.
-    pub listen: Vec<SocketAddr>,
+    /// Where it listens on the node. It never forwards to those.
+    pub own_addresses: Vec<SocketAddr>,
     /// The cluster domain, such as `cluster.local`.
     pub cluster_domain: String,
-    /// Servers for all other names, in order of preference. With none, those names get SERVFAIL.
-    pub upstreams: Vec<SocketAddr>,
-    /// What holds from the first query on. With `None`, other names than the cluster's get SERVFAIL until they are set.
-    pub additions: Option<Additions>,
-    /// The only sources that are answered.
-    pub allowed_clients: Vec<IpNet>,
     /// The pod and service ranges. Reverse look-ups in them are never forwarded.
     pub cluster_ranges: Vec<IpNet>,
 }
 
-/// A running resolver. Dropping it ends its tasks.
+/// What a resolver knows of its host and of the nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Surroundings {
+    /// Servers for all other names, in order of preference. With none, those names get SERVFAIL.
+    pub upstreams: Vec<SocketAddr>,
+    /// The host's, through which a node's name must not catch another name.
+    pub search_domains: Vec<String>,
+    /// The only sources that are answered on the node's addresses.
+    pub allowed_clients: Vec<IpNet>,
+    /// Their names are answered only where the upstreams have nothing.
+    pub nodes: BTreeMap<String, Vec<IpAddr>>,
+}
+
+/// Cluster names get SERVFAIL until both kinds have been listed, and all others until the additions are known.
+#[derive(Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the types say it")]
+pub enum News {
+    Services(Listing<Service>),
+    Slices(Listing<EndpointSlice>),
+    Surroundings(Surroundings),
+    /// The data of the operator's ConfigMap.
+    Additions {
+        /// The last that could be read.
+        good: BTreeMap<String, String>,
+        /// The present one, if it has a mistake.
+        mistaken: BTreeMap<String, String>,
+    },
+}
+
+/// Answers on the sockets that it is given.
 pub struct Resolver {
     zone: Arc<LiveZone>,
     forwarder: Arc<Forwarder>,
     responder: Arc<Responder>,
-    local_addrs: Vec<SocketAddr>,
-    tasks: JoinSet<()>,
+    listed: Mutex<(Services, Slices)>,
 }
 
-/// Further sockets of a resolver. Dropping it closes them.
-pub struct Outpost {
-    _tasks: JoinSet<()>,
-}
+impl Duty for Resolver {
+    const NAME: &'static str = "coracle-dns";
+    type Config = Config;
+    type News = News;
 
-impl Resolver {
-    /// Binds every address and starts answering, without waiting for the API.
-    ///
-    /// `client` must be allowed to list and watch Services and EndpointSlices in all namespaces.
-    pub async fn start(config: Config, client: kube::Client) -> Result<Self, Error> {
+    fn new(config: Config) -> Result<Self, BoxError> {
         let zone = Arc::new(LiveZone::new(Zone::new(&config.cluster_domain, config.cluster_ranges)?));
-        let listeners = config.listen.into_iter().map(Listener::bind).collect::<Result<Vec<_>, _>>()?;
-        let local_addrs: Vec<_> = listeners.iter().map(Listener::address).collect();
-        let forwarder = Arc::new(Forwarder::new(config.upstreams, local_addrs.clone()));
-        let responder = Arc::new(Responder::new(zone.clone(), forwarder.clone(), config.allowed_clients));
+        let forwarder = Arc::new(Forwarder::new(config.own_addresses));
+        let responder = Arc::new(Responder::new(zone.clone(), forwarder.clone()));
+        Ok(Self { zone, forwarder, responder, listed: Mutex::default() })
+    }
 
-        let mut tasks = JoinSet::new();
-        tasks.spawn(zone.clone().follow::<Services>(client.clone()));
-        tasks.spawn(zone.clone().follow::<Slices>(client));
-        let mut resolver = Self { zone, forwarder, responder, local_addrs, tasks };
-        config.additions.iter().for_each(|additions| resolver.set_additions(additions));
-        for listener in listeners {
-            listener.serve(&resolver.responder, Clients::Allowed, &mut resolver.tasks);
+    fn learn(&self, news: News) -> Result<(), BoxError> {
+        let listed = || self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        match news {
+            News::Services(listing) => self.zone.follow(&mut listed().0, listing),
+            News::Slices(listing) => self.zone.follow(&mut listed().1, listing),
+            News::Surroundings(Surroundings { upstreams, search_domains, allowed_clients, nodes }) => {
+                self.forwarder.set_upstreams(upstreams);
+                *self.responder.allowed_clients.write().unwrap_or_else(PoisonError::into_inner) = allowed_clients;
+                let mut names = self.responder.nodes.write().unwrap_or_else(PoisonError::into_inner);
+                names.set_search_domains(&search_domains);
+                names.set_nodes(nodes.iter().map(|(name, ips)| (&name[..], &ips[..])));
+            }
+            News::Additions { good, mistaken } => {
+                let additions = Additions::parse(&good).unwrap_or_default().withholding(&mistaken);
+                self.zone.set_hosts(Hosts::new(&additions.hosts));
+                self.forwarder.set_stub_domains(&additions.stub_domains);
+                self.forwarder.withhold(&additions.withheld);
+                let _ = self.responder.has_additions.set(());
+            }
         }
-        Ok(resolver)
+        Ok(())
     }
 
-    /// Answers at more addresses, in the calling thread's network namespace, and whoever can reach them.
-    pub fn serve_anyone_at(&self, addresses: impl Iterator<Item = SocketAddr>) -> Result<Outpost, Error> {
-        let mut tasks = JoinSet::new();
-        for address in addresses {
-            Listener::bind(address)?.serve(&self.responder, Clients::Anyone, &mut tasks);
-        }
-        Ok(Outpost { _tasks: tasks })
-    }
-
-    /// Waits until Services and EndpointSlices have both been listed once, and the additions are set. Cancel safe.
-    ///
-    /// Until then, some names get SERVFAIL.
-    pub async fn synced(&self) {
-        self.zone.synced().await;
-        self.responder.has_additions.wait().await;
-    }
-
-    /// The bound addresses, in the order of [`Config::listen`].
-    pub fn local_addrs(&self) -> &[SocketAddr] {
-        &self.local_addrs
-    }
-
-    /// Replaces the upstreams and empties the cache, unless the list is unchanged.
-    pub fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
-        self.forwarder.set_upstreams(upstreams);
-    }
-
-    /// Replaces the host names and the stub domains.
-    pub fn set_additions(&self, additions: &Additions) {
-        self.zone.set_hosts(Hosts::new(&additions.hosts));
-        self.forwarder.set_stub_domains(&additions.stub_domains);
-        self.forwarder.withhold(&additions.withheld);
-        let _ = self.responder.has_additions.set(());
-    }
-
-    /// Replaces the nodes' names and addresses. They are answered only where the upstreams have nothing.
-    pub fn set_nodes<'a>(&self, nodes: impl Iterator<Item = (&'a str, &'a [IpAddr])>) {
-        self.responder.nodes.write().unwrap_or_else(PoisonError::into_inner).set_nodes(nodes);
-    }
-
-    /// Replaces the host's search domains, through which a node's name must not catch another name.
-    pub fn set_search_domains(&self, domains: &[String]) {
-        self.responder.nodes.write().unwrap_or_else(PoisonError::into_inner).set_search_domains(domains);
-    }
-
-    /// Replaces the sources that are answered.
-    pub fn set_allowed_clients(&self, clients: Vec<IpNet>) {
-        *self.responder.allowed_clients.write().unwrap_or_else(PoisonError::into_inner) = clients;
-    }
-
-    /// Stops answering and frees the ports. Queries that wait for an upstream are abandoned.
-    pub async fn stop(mut self) {
-        self.tasks.shutdown().await;
+    fn serve(
+        &self,
+        label: &str,
+        socket: OwnedFd,
+        leave: CancellationToken,
+    ) -> io::Result<impl Future<Output = ()> + Send + 'static> {
+        crate::listen::serve(label, socket, self.responder.clone(), leave)
     }
 }

@@ -55,11 +55,11 @@ pub(crate) struct Pending {
 type LaterAnswer = BoxFuture<'static, Option<Message>>;
 
 impl Responder {
-    pub(crate) fn new(zone: Arc<LiveZone>, forwarder: Arc<Forwarder>, allowed_clients: Vec<IpNet>) -> Self {
+    pub(crate) fn new(zone: Arc<LiveZone>, forwarder: Arc<Forwarder>) -> Self {
         Self {
             zone,
             forwarder,
-            allowed_clients: allowed_clients.into(),
+            allowed_clients: RwLock::default(),
             nodes: RwLock::default(),
             has_additions: SetOnce::new(),
             stranger_warnings: Throttle::default(),

@@ -27,8 +27,19 @@ pub async fn keep_trimmed() -> Infallible {
     }
 }
 
+/// For a small process, where the heap that glibc gives each thread would be a large part.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code))]
-fn trim() {
+pub fn use_one_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a tuning value, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+/// Returns the free pages now.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code))]
+pub fn trim() {
     #[cfg(target_env = "gnu")]
     // SAFETY: this touches only free blocks, under the allocator's locks.
     unsafe {

@@ -16,6 +16,7 @@ pub mod panics;
 pub mod process;
 pub mod proxy;
 pub mod reload;
+pub mod resident;
 pub mod sandbox;
 pub mod shares;
 pub mod status;

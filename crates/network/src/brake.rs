@@ -13,9 +13,10 @@ use coracle_host::status::{Severity, Witness};
 use coracle_host::tasks::{Trouble, aside};
 use coracle_protocol::addresses::comma_list;
 
+use crate::family::Family;
 use crate::nft::{self, chain};
 use crate::pods::Pods;
-use crate::{Error, POD_GROUP, PodNetwork, conntrack, nft_family};
+use crate::{Error, POD_GROUP, PodNetwork, conntrack};
 
 pub(crate) const TABLE: &str = "inet coracle-brake";
 /// In percent of the table. Counting takes a while, during which the table fills further.
@@ -93,6 +94,6 @@ fn script(pods: &BTreeSet<IpAddr>) -> String {
         return nft::removal(TABLE);
     }
     let rule =
-        |pod: &IpAddr| format!("iifgroup {POD_GROUP} {} saddr {pod} ct status ! confirmed drop", nft_family(*pod));
+        |pod: &IpAddr| format!("iifgroup {POD_GROUP} {} saddr {pod} ct status ! confirmed drop", Family::of(*pod));
     nft::replacement(TABLE, &chain("brake", "filter hook prerouting priority mangle", pods.iter().map(rule)))
 }

@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
+use coracle_protocol::addresses::unspecified_like;
 use netlink_packet_netfilter::conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple};
 use netlink_packet_netfilter::{NetfilterMessageInner, NetfilterProtoFamily};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
@@ -18,6 +20,12 @@ pub(crate) enum Flows {
     Of(Vec<IpAddr>),
     /// UDP flows to one of these ports at one of these addresses.
     UdpTo(Vec<IpAddr>, Vec<u16>),
+    /// UDP flows to a Service that none of its serving endpoints answers.
+    Astray {
+        /// Each with those endpoints, in order, unless it is gone. The wildcard address stands for all in `own`.
+        frontends: HashMap<SocketAddr, Option<Arc<[SocketAddr]>>>,
+        own: Vec<IpAddr>,
+    },
 }
 
 impl Flows {
@@ -30,6 +38,17 @@ impl Flows {
                 has_proto(original, &ProtoTuple::Protocol(Protocol::Udp))
                     && ports.iter().any(|port| has_proto(original, &ProtoTuple::DestinationPort(*port)))
                     && addresses.iter().any(|ip| has_ip(original, &IPTuple::DestinationAddress(*ip)))
+            }
+            Self::Astray { frontends, own } => {
+                let Some(([_, asked], [answering, _])) = ends(original).zip(ends(reply)) else { return false };
+                let node_port =
+                    own.contains(&asked.ip()).then(|| SocketAddr::new(unspecified_like(asked.ip()), asked.port()));
+                let is_astray = |serving: &Option<Arc<[_]>>| match serving {
+                    Some(serving) => serving.binary_search(&answering).is_err(),
+                    None => answering != asked,
+                };
+                has_proto(original, &ProtoTuple::Protocol(Protocol::Udp))
+                    && frontends.get(&asked).or_else(|| frontends.get(&node_port?)).is_some_and(is_astray)
             }
         }
     }
@@ -74,6 +93,14 @@ pub(crate) async fn by_source() -> io::Result<HashMap<IpAddr, u64>> {
     };
     Netfilter::open()?.ask(NetfilterProtoFamily::Unspec, NLM_F_DUMP, ConntrackMessage::Get(Vec::new()), count).await?;
     Ok(counts.into_inner())
+}
+
+/// The source and the destination.
+fn ends(tuple: &[Tuple]) -> Option<[SocketAddr; 2]> {
+    let [Tuple::Ip(addresses), Tuple::Proto(ports), ..] = tuple else { return None };
+    let [IPTuple::SourceAddress(source), IPTuple::DestinationAddress(destination)] = addresses[..] else { return None };
+    let [_, ProtoTuple::SourcePort(from), ProtoTuple::DestinationPort(to)] = ports[..] else { return None };
+    Some([(source, from).into(), (destination, to).into()])
 }
 
 fn has_ip(tuple: &[Tuple], wanted: &IPTuple) -> bool {

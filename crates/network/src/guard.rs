@@ -6,23 +6,20 @@ use std::time::{Duration, Instant};
 
 use coracle_config::PodBackend;
 use coracle_host::tasks::{Changes, Tasks, Trouble, reconcile};
-use netlink_packet_netfilter::nftables::{GenAttribute, GenMessage, NfTablesMessage};
-use netlink_packet_netfilter::{NetfilterMessageInner, NetfilterProtoFamily};
-use rtnetlink::packet_core::NLM_F_ACK;
 use tokio::sync::watch;
 
 use crate::netfilter::Netfilter;
-use crate::{Error, PodNetwork, docker, host_ports, kube_proxy, policy, rules};
+use crate::{Error, PodNetwork, docker, host_ports, kube_proxy, policy, rules, services};
 
-/// A subscription would have the kernel describe each of kube-proxy's changes to us.
-const LOOK_INTERVAL: Duration = Duration::from_millis(400);
+/// A subscription would have the kernel describe each change to the rules of Services to us.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const RESYNC: Duration = Duration::from_secs(30);
 /// Copying kube-proxy's rules takes at most one part in this many of a core.
 const COPYING_SHARE: u32 = 20;
 
 impl PodNetwork {
-    /// Keeps our rules in place, and kube-proxy's if it `has_services`. The result tells when it must write its own anew.
-    pub fn guard_rules(&self, tasks: &Tasks, has_services: bool) -> watch::Receiver<()> {
+    /// Keeps our rules in place, and kube-proxy's if it has some. The result tells when a service proxy must write anew.
+    pub fn guard_rules(&self, tasks: &Tasks, has_kube_proxy: bool) -> watch::Receiver<()> {
         let changes = Changes::default();
         let outdated = Changes::default();
         let must_restart = outdated.subscribe();
@@ -30,10 +27,10 @@ impl PodNetwork {
         tasks.spawn_loop("the look at the firewall", announce_each_change(changes));
         let network = self.clone();
         tasks.spawn_loop("the guard of the rules", async move {
-            let round = |()| network.mend(has_services.then_some(&outdated));
+            let round = |()| network.mend(has_kube_proxy, &outdated);
             reconcile("put back the rules that were wiped", RESYNC, wipes, round).await
         });
-        if has_services {
+        if has_kube_proxy {
             let network = self.clone();
             tasks.spawn_loop("the copy of kube-proxy's rules", async move {
                 reconcile("copy kube-proxy's rules", RESYNC * 10, of_services, |()| network.copy_services()).await
@@ -50,15 +47,14 @@ impl PodNetwork {
         must_restart
     }
 
-    async fn mend(&self, services_outdated: Option<&Changes>) -> Result<(), Error> {
+    async fn mend(&self, has_kube_proxy: bool, outdated: &Changes) -> Result<(), Error> {
         let run_dir = &self.cni.run_dir;
         let mut outcome = Ok(());
         for table in [policy::TABLE, rules::TABLE, host_ports::TABLE] {
             outcome = outcome.and(table.mend(&self.nft, run_dir).await.map(drop));
         }
-        let Some(outdated) = services_outdated else { return outcome };
         let mut were_wiped = false;
-        for table in kube_proxy::TABLES {
+        for table in kube_proxy::TABLES.into_iter().filter(|_| has_kube_proxy).chain([services::TABLE]) {
             let mended = table.mend(&self.nft, run_dir).await;
             were_wiped |= !matches!(mended, Ok(false));
             if let Err(error) = mended {
@@ -93,17 +89,10 @@ async fn announce_each_change(changes: Changes) -> Infallible {
     }
 }
 
-/// Every change to any table counts it up. The socket is kept for as long as it works.
-async fn generation(kept: &mut Option<Netfilter>) -> io::Result<Vec<GenAttribute>> {
+/// The socket is kept for as long as it works.
+async fn generation(kept: &mut Option<Netfilter>) -> io::Result<Option<u32>> {
     let netfilter = kept.take().map_or_else(Netfilter::open, Ok)?;
-    let id = |answer| match answer {
-        NetfilterMessageInner::NfTables(NfTablesMessage::NewGen(message)) => {
-            message.attributes.into_iter().find(|attribute| matches!(attribute, GenAttribute::Id(_)))
-        }
-        _ => None,
-    };
-    let request = NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() });
-    let answer = netfilter.ask(NetfilterProtoFamily::Unspec, NLM_F_ACK, request, id).await?;
+    let answer = netfilter.generation().await?;
     *kept = Some(netfilter);
     Ok(answer)
 }

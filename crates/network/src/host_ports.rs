@@ -8,10 +8,11 @@ use std::path::Path;
 
 use coracle_protocol::ports::Protocol;
 
+use crate::family::Family;
 use crate::nft::{self, chain};
 use crate::pods::{Mapping, Pod, Pods};
 use crate::table::Table;
-use crate::{Error, listeners, nft_family};
+use crate::{Error, listeners};
 
 pub(crate) const TABLE: Table = Table { name: "inet coracle-host-ports", telltale: "returning" };
 const DNS: u16 = 53;
@@ -40,7 +41,7 @@ fn render(pods: &[Pod], listeners: &[(SocketAddr, Protocol)]) -> String {
         for &address in &pod.addresses {
             translations.extend(pod.host_ports.iter().filter_map(|mapping| translation(mapping, address)));
             // The pod could not answer itself or the host's loopback by the way that the request came.
-            let ip = nft_family(address);
+            let ip = Family::of(address);
             let loopback = if address.is_ipv4() { ", 127.0.0.0/8" } else { "" };
             returns.push(format!("{ip} daddr {address} {ip} saddr {{ {address}{loopback} }} masquerade"));
         }
@@ -53,7 +54,7 @@ fn render(pods: &[Pod], listeners: &[(SocketAddr, Protocol)]) -> String {
         mappings.any(|mapping| mapping.host_port == address.port() && mapping.protocol == *protocol)
     };
     let spared: BTreeSet<_> = listeners.iter().filter(is_mapped).filter_map(exception).collect();
-    // After kube-proxy, whose priority is -100, so that a Service's port wins as it does in K3s.
+    // After the service proxy, whose priority is -100, so that a Service's port wins as it does in K3s.
     let chains = [
         chain("arriving", "nat hook prerouting priority -99", translations.clone()),
         chain("from-host", "nat hook output priority -99", spared.into_iter().chain(translations)),
@@ -69,14 +70,14 @@ fn exception(&(listener, protocol): &(SocketAddr, Protocol)) -> Option<String> {
     let destination = match ip {
         _ if ip.is_unspecified() && port == DNS => "fib daddr type local".to_owned(),
         _ if ip.is_unspecified() => "ip daddr 127.0.0.0/8".to_owned(),
-        _ if ip.is_loopback() || port == DNS => format!("{} daddr {ip}", nft_family(ip)),
+        _ if ip.is_loopback() || port == DNS => format!("{} daddr {ip}", Family::of(ip)),
         _ => return None,
     };
     Some(format!("{destination} {protocol} dport {port} accept"))
 }
 
 fn translation(mapping: &Mapping, pod: IpAddr) -> Option<String> {
-    let ip = nft_family(pod);
+    let ip = Family::of(pod);
     let target = SocketAddr::new(pod, mapping.container_port);
     let host: Option<IpAddr> = if mapping.host_ip.is_empty() { None } else { Some(mapping.host_ip.parse().ok()?) };
     let destination = match host {

@@ -10,10 +10,11 @@ pub mod cni;
 mod conntrack;
 mod docker;
 mod error;
+mod family;
 mod guard;
 mod host;
 mod host_ports;
-mod kube_proxy;
+pub mod kube_proxy;
 mod kubelet_chains;
 mod listeners;
 mod netfilter;
@@ -26,6 +27,7 @@ mod pods;
 mod policy;
 mod probes;
 mod rules;
+pub mod services;
 mod table;
 mod taken_ports;
 mod teardown;
@@ -36,13 +38,13 @@ use std::net::IpAddr;
 
 pub use self::error::Error;
 pub use self::host_ports::spare_host_listeners;
-pub use self::kube_proxy::remove_emptied_chains;
 pub use self::listeners::is_udp_served;
 pub use self::netlink::follow_links;
 pub use self::peers::{Member, Topology};
 pub use self::pod_network::PodNetwork;
 pub use self::policy::Enforcer;
 pub use self::probes::Responder;
+pub use self::table::Drift;
 pub use self::taken_ports::{TakenPort, TakenPorts};
 pub use self::teardown::tear_down;
 pub use self::uplink::Uplink;
@@ -54,11 +56,6 @@ const SINK: &str = "coracle0";
 const VXLAN: &str = "coracle-vxlan";
 /// The interface group of pods' veths. Their names do not tell them from Docker's.
 const POD_GROUP: u32 = 0xC07A;
-
-/// How nft names the protocol of an address.
-fn nft_family(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "ip" } else { "ip6" }
-}
 
 /// The first of `addresses` in the family of `like`.
 fn in_family(addresses: impl IntoIterator<Item = IpAddr>, like: IpAddr) -> Option<IpAddr> {

@@ -3,8 +3,9 @@
 use std::io;
 
 use futures::StreamExt;
+use netlink_packet_netfilter::nftables::{GenAttribute, GenMessage, NfTablesMessage};
 use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
-use rtnetlink::packet_core::{NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use rtnetlink::proto::ConnectionHandle;
 use rtnetlink::sys::SocketAddr;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
@@ -17,6 +18,16 @@ impl Netfilter {
         // Ends when the handle is dropped.
         tokio::spawn(connection);
         Ok(Self(handle))
+    }
+
+    /// Every transaction on any table counts it up.
+    pub(crate) async fn generation(&self) -> io::Result<Option<u32>> {
+        let id = |answer| {
+            let NetfilterMessageInner::NfTables(NfTablesMessage::NewGen(message)) = answer else { return None };
+            message.attributes.iter().find_map(|it| if let GenAttribute::Id(id) = it { Some(*id) } else { None })
+        };
+        let request = NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() });
+        Ok(self.ask(NetfilterProtoFamily::Unspec, NLM_F_ACK, request, id).await?.pop())
     }
 
     /// Sends one request, and keeps what `pick` takes from each message in the answer.

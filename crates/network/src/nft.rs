@@ -2,11 +2,15 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use coracle_host::fs::PathContext;
 use tokio::io::AsyncWriteExt;
 
 use crate::Error;
+
+/// How many transactions this process has made.
+pub(crate) static TRANSACTIONS: AtomicU32 = AtomicU32::new(0);
 
 /// Commands that remove a table whether or not it exists.
 pub(crate) fn removal(table: &str) -> String {
@@ -31,8 +35,19 @@ pub(crate) fn regular_chain(name: &str, rules: impl IntoIterator<Item = String>)
 
 /// Runs a script as one transaction.
 pub(crate) async fn apply(nft: &Path, script: &str) -> Result<(), Error> {
+    run(nft, &["-f", "-"], script).await?;
+    TRANSACTIONS.fetch_add(1, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Has the kernel try a script, and keep nothing of it.
+pub(crate) async fn check(nft: &Path, script: &str) -> Result<(), Error> {
+    run(nft, &["--check", "-f", "-"], script).await
+}
+
+async fn run(nft: &Path, arguments: &[&str], script: &str) -> Result<(), Error> {
     let mut command = tokio::process::Command::new(nft);
-    command.args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().at("run", nft)?;
     if let Some(mut input) = child.stdin.take() {
         // If nft has died, its own message says more than the broken pipe.
@@ -48,7 +63,17 @@ pub(crate) async fn apply(nft: &Path, script: &str) -> Result<(), Error> {
 
 /// Empty if there is no such table.
 pub(crate) async fn listing(nft: &Path, table: &str) -> String {
-    let output = tokio::process::Command::new(nft).arg(format!("list table {table}")).kill_on_drop(true).output().await;
+    list(nft, &[], table).await
+}
+
+/// The same without the elements of its sets.
+pub(crate) async fn outline(nft: &Path, table: &str) -> String {
+    list(nft, &["--terse"], table).await
+}
+
+async fn list(nft: &Path, options: &[&str], table: &str) -> String {
+    let mut command = tokio::process::Command::new(nft);
+    let output = command.args(options).arg(format!("list table {table}")).kill_on_drop(true).output().await;
     let whole = output.ok().filter(|output| output.status.success());
     String::from_utf8_lossy(&whole.map(|output| output.stdout).unwrap_or_default()).into_owned()
 }

@@ -78,7 +78,7 @@ impl PodNetwork {
         self.uplink.mtu().saturating_sub(if is_wrapped { vxlan::overhead(self.uplink.carriers[0].ip) } else { 0 })
     }
 
-    /// These also give the host's own connections to Services a route, without which they would never reach kube-proxy.
+    /// These also give the host's own connections to Services a route, without which they would never reach the service proxy.
     fn sink_routes(&self, sink: &Link) -> Vec<Route> {
         let ClusterSettings { cluster_cidrs, service_cidrs, flannel_backend, .. } = &self.cluster;
         // Someone else's plugin may rely on the site's routers for pods.

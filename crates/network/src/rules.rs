@@ -6,9 +6,10 @@ use coracle_config::{ClusterSettings, PodBackend};
 use coracle_protocol::addresses::comma_list;
 use ipnet::IpNet;
 
+use crate::family::Family;
 use crate::nft::{chain, replacement};
 use crate::table::Table;
-use crate::{Member, POD_GROUP, SINK, in_family, nft_family, vxlan};
+use crate::{Member, POD_GROUP, SINK, in_family, vxlan};
 
 pub(crate) const TABLE: Table = Table { name: "inet coracle", telltale: "sink" };
 
@@ -39,14 +40,14 @@ pub(crate) fn render(cluster: &ClusterSettings, peers: &[Member]) -> String {
 }
 
 fn masquerade(range: &IpNet) -> String {
-    let ip = nft_family(range.addr());
+    let ip = Family::of(range.addr());
     let multicast = if range.addr().is_ipv4() { "224.0.0.0/4" } else { "ff00::/8" };
     format!("{ip} saddr {range} {ip} daddr != {range} {ip} daddr != {multicast} masquerade fully-random")
 }
 
 /// Whoever can send to the VXLAN port can pass for any pod.
 fn vxlan_guards(main_range: &IpNet, peers: &[Member]) -> [String; 2] {
-    let ip = nft_family(main_range.addr());
+    let ip = Family::of(main_range.addr());
     let port = vxlan::PORT;
     let nodes: BTreeSet<_> =
         peers.iter().filter_map(|peer| in_family(peer.carrier_ips.clone(), main_range.addr())).collect();

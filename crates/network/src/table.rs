@@ -5,6 +5,8 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use coracle_host::fs::{self, PathContext};
 use netlink_packet_netfilter::nftables::{ChainAttribute, ChainMessage, NfTablesMessage};
@@ -20,6 +22,26 @@ pub(crate) struct Table {
     pub(crate) name: &'static str,
     /// A chain that has rules whenever the table exists.
     pub(crate) telltale: &'static str,
+}
+
+/// Tells whether another process may have changed a table, so that an idle node need not write its own again and again.
+#[derive(Default)]
+pub struct Drift(Option<(u32, Instant)>);
+
+impl Drift {
+    /// A transaction of ours that changes nothing is not counted by the kernel, and can hide one of another's.
+    const LONGEST_TRUST: Duration = Duration::from_secs(600);
+
+    /// Whether that is so since the last time that this said so.
+    pub async fn is_possible(&mut self) -> bool {
+        let generation = async { Netfilter::open().ok()?.generation().await.ok()? }.await;
+        let of_others = generation.map(|all| all.wrapping_sub(nft::TRANSACTIONS.load(Ordering::Relaxed)));
+        if self.0.is_some_and(|(known, since)| Some(known) == of_others && since.elapsed() < Self::LONGEST_TRUST) {
+            return false;
+        }
+        self.0 = of_others.map(|count| (count, Instant::now()));
+        true
+    }
 }
 
 /// Holds all that is kept about rules.

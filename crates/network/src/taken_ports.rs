@@ -1,4 +1,4 @@
-//! The ports that are in use on the host's addresses. kube-proxy would take their traffic for a LoadBalancer.
+//! The ports that are in use on the host's addresses. The service proxy would take their traffic for a LoadBalancer.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

@@ -8,7 +8,7 @@ use coracle_host::{fs, mounts};
 use crate::netlink::{Link, Netlink};
 use crate::pods::Pods;
 use crate::table::rules_dir;
-use crate::{Error, brake, docker, host_ports, kube_proxy, kubelet_chains, nft, policy, rules};
+use crate::{Error, brake, docker, host_ports, kube_proxy, kubelet_chains, nft, policy, rules, services};
 
 /// Removes our interfaces, routes and rules and those of kube-proxy and the kubelet, and restores the kernel's settings.
 ///
@@ -26,7 +26,9 @@ pub async fn tear_down(run_dir: &Path, nft: &Path) -> Result<(), Error> {
     for link in &ours {
         netlink.delete_link(link).await?;
     }
-    let tables = kube_proxy::TABLES.into_iter().chain([rules::TABLE, host_ports::TABLE, policy::TABLE]);
+    kube_proxy::remove_rules(nft, run_dir).await?;
+    let tables =
+        kube_proxy::TABLES.into_iter().chain([rules::TABLE, host_ports::TABLE, policy::TABLE, services::TABLE]);
     nft::apply(nft, &tables.map(|table| table.name).chain([brake::TABLE]).map(nft::removal).collect::<String>())
         .await?;
     docker::remove_rules(run_dir).await?;

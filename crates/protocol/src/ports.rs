@@ -27,6 +27,15 @@ impl Protocol {
         field.map_or(Some(Self::Tcp), named)
     }
 
+    /// As an IP header has it.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Tcp => 6,
+            Self::Udp => 17,
+            Self::Sctp => 132,
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Tcp => "tcp",

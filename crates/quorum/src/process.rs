@@ -81,5 +81,5 @@ pub(crate) fn spec(seat: &Seat<'_>, beginning: Beginning) -> ChildSpec {
         .set("experimental-compact-hash-check-enabled", true)
         .set("experimental-watch-progress-notify-interval", "5s")
         .with(&seat.settings.args);
-    ChildSpec::new("etcd", seat.programs.program(Program::Etcd), args).favouring_speed()
+    ChildSpec::new("etcd", seat.programs.program(Program::Etcd), args).with_heap_growth(100)
 }

@@ -15,7 +15,7 @@ const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 pub(crate) struct BadProxy;
 
 /// It has no `Debug`, since a proxy's URL may hold a password.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct HttpProxies {
     http: Option<String>,
     https: Option<String>,

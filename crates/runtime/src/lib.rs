@@ -30,5 +30,6 @@ pub use self::images::Assembler;
 pub use self::pause::has_own_pause_image;
 pub use self::reset::end_foreign_pods;
 pub use self::review::{Review, check, review};
+pub use self::rewriter::Door as Rewrites;
 pub use self::runtime::Runtime;
 pub use self::start::overlay_dir;

@@ -14,6 +14,10 @@ pub struct Runtime<'a> {
     pub settings: &'a Settings,
     /// It includes containerd and runc.
     pub programs: &'a Installed,
+    /// A copy of Coracle that no operator writes to.
+    pub own_program: &'a Path,
+    /// Where to link to that, so that it runs as a shim.
+    pub own_shim: &'a Path,
     /// The host's.
     pub cgroups: &'a Cgroups,
     /// Where the network plugins are.

@@ -21,7 +21,7 @@ const LAYERS: &[(Peers, &[&str])] = &[
     (Peers::Apart, &["members"]),
     (Peers::Apart, &["cluster"]),
     (Peers::Apart, &["feature", "datastore"]),
-    (Peers::Apart, &["front-door", "snapshots", "network", "dns", "runtime", "balancer", "tunnel", "lab"]),
+    (Peers::Apart, &["front-door", "snapshots", "network", "dns", "runtime", "shim", "balancer", "tunnel", "lab"]),
     (Peers::Together, &["kube", "store", "etcd-api"]),
     (Peers::Together, &["protocol", "config", "pki", "components", "host", "errors", "errors-derive"]),
 ];

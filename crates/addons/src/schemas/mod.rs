@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_errors::Diagnosis;
-use coracle_host::tasks::{aside, reconcile};
+use coracle_host::tasks::{Tasks, aside, reconcile};
 use coracle_kube::api::{Failure, found};
+use coracle_kube::watch::{Summaries, summarize};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ListParams, Patch};
+use kube::api::{ListParams, PartialObjectMeta, Patch};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -50,12 +51,26 @@ pub(crate) fn definition_name(kind: &str) -> String {
 }
 
 /// Each server does this, so that the status of each names what is in the way.
-pub(crate) async fn keep_installed(addons: Arc<Addons>) -> Infallible {
+pub(crate) fn keep_installed(tasks: &Tasks, addons: Arc<Addons>) {
+    let definitions = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(addons.client.clone());
+    let versions = summarize(tasks, definitions, Default::default(), ResourceExt::resource_version);
+    tasks.spawn_loop("Traefik's schemas", install_all(addons, versions));
+}
+
+/// Reading the definitions would be a large part of an idle apiserver's work, so those in order are not read again.
+async fn install_all(addons: Arc<Addons>, versions: Summaries<Option<String>>) -> Infallible {
+    let in_order = tokio::sync::Mutex::new(None);
     let round = async |is_upgraded: bool| {
+        let mut in_order = in_order.lock().await;
+        let present = versions.borrow().clone();
+        if !is_upgraded || (present.is_some() && *in_order == present) {
+            return Ok(());
+        }
         let mut obstacles = Vec::new();
-        for (kind, schema) in of_kinds().into_iter().filter(|_| is_upgraded) {
+        for (kind, schema) in of_kinds() {
             obstacles.extend(install(&addons, &kind, schema).await?);
         }
+        *in_order = present.filter(|_| obstacles.is_empty());
         if obstacles.is_empty() {
             return Ok(());
         }

@@ -49,7 +49,7 @@ impl Joiner {
             if stored == applied {
                 tokio::time::sleep(INTERVAL).await;
             } else {
-                tracing::info!("the cluster's CAs have changed; restarting the kubelet and kube-proxy");
+                tracing::info!("the cluster's CAs have changed; restarting the kubelet");
                 node.restart_children().await;
                 applied = stored;
             }

@@ -34,7 +34,7 @@ pub struct ClusterSettings {
     pub cluster_domain: String,
     /// The first and the last port that a NodePort Service may take.
     pub node_port_range: (u16, u16),
-    /// Whether kube-proxy is left out.
+    /// Whether nodes run no service proxy.
     pub disable_kube_proxy: bool,
     /// Whether our cloud controller is left out.
     pub disable_cloud_controller: bool,

@@ -28,10 +28,10 @@ pub use datastore::ExternalEtcd;
 pub use disable::PACKAGED;
 pub use duration::parse_duration;
 pub use names::is_node_name;
-pub use node::{NodeSettings, Taint};
+pub use node::{NodeSettings, ServiceProxy, Taint};
 pub(crate) use reader::Reader;
 pub use recovery::{RETURN_TIME, Reset};
-pub use runtime::{Engine, RUNTIMES, RuntimeSettings, registry_host, runtime_label};
+pub use runtime::{Engine, RUNTIMES, RuntimeSettings, Shim, registry_host, runtime_label};
 pub use server::ServerSettings;
 pub use server_url::ServerUrl;
 

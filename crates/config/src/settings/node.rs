@@ -65,6 +65,17 @@ pub struct NodeSettings {
     pub kubelet_args: ComponentArgs,
     /// From `kube-proxy-arg`.
     pub kube_proxy_args: ComponentArgs,
+    /// The cluster may do without either.
+    pub service_proxy: ServiceProxy,
+}
+
+/// What sends a Service's traffic to its endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServiceProxy {
+    /// Coracle's own.
+    BuiltIn,
+    /// Upstream's.
+    KubeProxy,
 }
 
 /// A taint that the node registers with.
@@ -85,7 +96,9 @@ impl NodeSettings {
         if with_id && name.len() > MAX_NAME_BEFORE_ID {
             reader.refuse("with-node-id", &format!("needs a node-name of at most {MAX_NAME_BEFORE_ID} characters"));
         }
+        let kube_proxy_args = reader.arguments("kube-proxy-arg");
         Self {
+            service_proxy: service_proxy(reader, !kube_proxy_args.each().is_empty()),
             name,
             with_id,
             external_ips: addresses::one_per_family(reader, "node-external-ip", addresses::routable_address),
@@ -101,9 +114,19 @@ impl NodeSettings {
             profile: reader.one("profile", str::parse),
             protect_kernel_defaults: reader.switch("protect-kernel-defaults"),
             kubelet_args: reader.arguments("kubelet-arg"),
-            kube_proxy_args: reader.arguments("kube-proxy-arg"),
+            kube_proxy_args,
         }
     }
+}
+
+fn service_proxy(reader: &mut Reader, has_arguments: bool) -> ServiceProxy {
+    let named = reader.one("service-proxy", |text| match text.to_ascii_lowercase().as_str() {
+        "built-in" if has_arguments => Err(Complaint::new("takes no kube-proxy-arg", "remove one of the two settings")),
+        "built-in" => Ok(ServiceProxy::BuiltIn),
+        "kube-proxy" => Ok(ServiceProxy::KubeProxy),
+        _ => Err(Complaint::new("is unknown", "use built-in or kube-proxy")),
+    });
+    named.unwrap_or(if has_arguments { ServiceProxy::KubeProxy } else { ServiceProxy::BuiltIn })
 }
 
 fn name(reader: &mut Reader, hostname: &str) -> String {

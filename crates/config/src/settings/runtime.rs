@@ -27,7 +27,8 @@ pub const RUNTIMES: [&str; 14] = [
 ];
 
 /// What only our own containerd heeds.
-const OF_CONTAINERD: [&str; 5] = [
+const OF_CONTAINERD: [&str; 6] = [
+    "container-shim",
     "snapshotter",
     "default-runtime",
     "private-registry",
@@ -51,6 +52,15 @@ pub enum Engine {
     Docker(Option<PathBuf>),
 }
 
+/// The process that stays with each pod's containers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shim {
+    /// Coracle's own.
+    BuiltIn,
+    /// containerd's own.
+    Containerd,
+}
+
 /// How a node gets and runs containers.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -61,6 +71,8 @@ pub struct RuntimeSettings {
     pub image_service: Option<PathBuf>,
     /// `overlayfs` or `native`.
     pub snapshotter: String,
+    /// Of pods that start from now on.
+    pub shim: Shim,
     /// The sandbox image to use in place of the built-in one.
     pub pause_image: Option<String>,
     /// It has not been looked for.
@@ -97,6 +109,7 @@ impl RuntimeSettings {
             engine,
             image_service: reader.one("image-service-endpoint", socket),
             snapshotter: reader.one("snapshotter", snapshotter).unwrap_or_default(),
+            shim: reader.one("container-shim", shim).unwrap_or(Shim::Containerd),
             pause_image: reader.one("pause-image", image),
             default_runtime: reader.one("default-runtime", runtime_name).unwrap_or_default(),
             registries_file: reader.path("private-registry", no_folder),
@@ -160,6 +173,14 @@ fn no_folder(path: &Path) -> Result<(), Complaint> {
 fn runtime_name(text: &str) -> Result<String, Complaint> {
     let name = Some(text.to_ascii_lowercase()).filter(|name| names::is_label_value(name));
     name.ok_or_else(|| Complaint::new("is not the name of a runtime", "write one such as crun"))
+}
+
+fn shim(text: &str) -> Result<Shim, Complaint> {
+    match text.to_ascii_lowercase().as_str() {
+        "built-in" => Ok(Shim::BuiltIn),
+        "containerd" => Ok(Shim::Containerd),
+        _ => Err(Complaint::new("is unknown", "use built-in or containerd")),
+    }
 }
 
 fn snapshotter(text: &str) -> Result<String, Complaint> {

@@ -85,5 +85,9 @@ pub(super) static FLAGS: &[Flag] = &[
         .does("Hardening profile: cis"),
     switch("protect-kernel-defaults").does("Fail, and change nothing, if kernel settings are not as the kubelet wants"),
     args("kubelet-arg").does("Argument for the kubelet"),
-    args("kube-proxy-arg").does("Argument for kube-proxy"),
+    single("service-proxy")
+        .takes("NAME")
+        .derived("built-in, or kube-proxy with any kube-proxy-arg")
+        .does("What serves the Services on this node: built-in or kube-proxy"),
+    args("kube-proxy-arg").does("Argument for kube-proxy, which then runs in place of the built-in service proxy"),
 ];

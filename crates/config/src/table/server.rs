@@ -39,7 +39,7 @@ pub(super) static FLAGS: &[Flag] = &[
         .does("What the API reaches through nodes' tunnels: agent, pod, cluster or disabled"),
     list("disable").server().takes("NAME").does("Packaged part or manifest to leave out"),
     list("enable").server().takes("NAME").does("Optional part to turn on: machine-api or fleet"),
-    switch("disable-kube-proxy").server().does("Do not run kube-proxy"),
+    switch("disable-kube-proxy").server().does("Run no service proxy, and leave Services to the network plugin"),
     switch("disable-scheduler").server().does("Do not run kube-scheduler"),
     switch("disable-network-policy").server().does("Do not enforce NetworkPolicy"),
     switch("disable-helm-controller").server().does("Do not install HelmCharts, and so not Traefik either"),

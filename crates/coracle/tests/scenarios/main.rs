@@ -23,6 +23,7 @@ mod registries;
 mod releases;
 mod returning_servers;
 mod rig;
+mod services;
 mod settings;
 mod single_node;
 mod topologies;

@@ -11,6 +11,7 @@ mod upstreams;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
@@ -46,6 +47,8 @@ pub(crate) struct Question {
 pub(crate) struct Forwarder {
     own_addresses: Vec<SocketAddr>,
     route: Mutex<Arc<Route>>,
+    /// Whether the host's upstreams have been set.
+    is_told: AtomicBool,
     stub_domains: Mutex<BTreeMap<Name, Arc<Route>>>,
     withheld: Mutex<BTreeSet<Name>>,
     exchange_places: Shares<Vec<SocketAddr>>,
@@ -88,17 +91,17 @@ pub(crate) struct Ticket {
 }
 
 impl Forwarder {
-    pub(crate) fn new(upstreams: Vec<SocketAddr>, own_addresses: Vec<SocketAddr>) -> Self {
-        let route = Mutex::new(Route::for_other_names(usable(upstreams, &own_addresses)));
+    pub(crate) fn new(own_addresses: Vec<SocketAddr>) -> Self {
+        let route = Mutex::new(Route::new(Vec::new()));
         let exchange_places = Shares::new(MAX_EXCHANGES_IN_ALL);
-        let (stub_domains, withheld, overload_warnings) = Default::default();
-        Self { own_addresses, route, stub_domains, withheld, exchange_places, overload_warnings }
+        let (is_told, stub_domains, withheld, overload_warnings) = Default::default();
+        Self { own_addresses, route, is_told, stub_domains, withheld, exchange_places, overload_warnings }
     }
 
     pub(crate) fn set_upstreams(&self, upstreams: Vec<SocketAddr>) {
         let upstreams = usable(upstreams, &self.own_addresses);
         let mut route = lock(&self.route);
-        if route.upstreams.addresses() != upstreams {
+        if !self.is_told.swap(true, Ordering::Relaxed) || route.upstreams.addresses() != upstreams {
             *route = Route::for_other_names(upstreams);
         }
     }

@@ -78,10 +78,6 @@ impl Zone {
         Ok(Self { origin, soa, cluster_ranges, services: None, slices: None, hosts: Hosts::default() })
     }
 
-    pub(crate) fn is_synced(&self) -> bool {
-        self.view().is_some()
-    }
-
     /// Writes what the cluster knows of a question into `reply`.
     ///
     /// Returns the name that is left for an upstream: the one asked for, or the target of an ExternalName.

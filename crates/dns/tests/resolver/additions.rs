@@ -1,23 +1,20 @@
 //! Host names and stub domains.
 
-use coracle_dns::{Additions, Config, Resolver};
-use futures::FutureExt;
 use hickory_proto::op::ResponseCode::{NoError, ServFail};
 use hickory_proto::rr::RecordType::{A, AAAA, PTR};
 
 use crate::client::{POD, Udp, data, eventually};
 use crate::upstream::Upstream;
-use crate::{WEB, WEB_ADDRESS, config, shop, start};
+use crate::{Config, Resolver, WEB, WEB_ADDRESS, config, shop, start};
 
 #[tokio::test]
 async fn the_names_in_a_mistaken_edit_reach_no_upstream_and_all_others_resolve_as_before() {
     let public = Upstream::answering(1).await;
     let corp = Upstream::answering(2).await;
     let (resolver, pod) = start(&shop(), &[&public]).await;
-    let good = Additions::parse(&[("stubDomains".into(), format!("corp.test: ['{}']", corp.address))].into()).unwrap();
+    let good = format!("corp.test: ['{}']", corp.address);
     let stubs = "corp.test: 10.0.0.53\r\nlab.corp.test: []\r\n\"New.test\": [10.0.0.54 # not for dev";
-    let mistaken = [("stubDomains".into(), stubs.into()), ("hosts".into(), "nas.test 10.0.0.7".into())];
-    resolver.set_additions(&good.withholding(&mistaken.into()));
+    resolver.set_additions(&[("stubDomains", &good)], &[("stubDomains", stubs), ("hosts", "nas.test 10.0.0.7")]);
 
     for name in ["erp.new.test.", "NAS.test."] {
         assert_eq!((pod.ask(name, A).await.response_code, public.asked(name)), (ServFail, 0), "{name}");
@@ -40,8 +37,7 @@ async fn hosts_come_before_the_closest_stub_domain_and_neither_before_the_cluste
     let stubs =
         format!("{{corp.test: ['{corp_address}'], lab.corp.test: ['{lab_address}'], local: ['{lab_address}']}}");
     let hosts = format!("10.0.0.7 nas.corp.test {WEB}\n10.200.0.1 edge");
-    let additions = Additions::parse(&[("stubDomains".into(), stubs), ("hosts".into(), hosts)].into()).unwrap();
-    resolver.set_additions(&additions);
+    resolver.set_additions(&[("stubDomains", &stubs), ("hosts", &hosts)], &[]);
 
     for (name, address) in [
         ("NAS.corp.test.", "10.0.0.7"),
@@ -58,7 +54,7 @@ async fn hosts_come_before_the_closest_stub_domain_and_neither_before_the_cluste
     assert!(other_family.response_code == NoError && other_family.answers.is_empty());
     assert_eq!(public.asked("www.corp.test.") + public.asked("edge."), 0);
 
-    resolver.set_additions(&Additions::default());
+    resolver.set_additions(&[], &[]);
     for name in ["edge.", "www.corp.test."] {
         assert_eq!(data(&pod.ask(name, A).await), ["198.51.100.1"], "{name}");
     }
@@ -68,14 +64,12 @@ async fn hosts_come_before_the_closest_stub_domain_and_neither_before_the_cluste
 async fn no_name_leaves_the_node_before_the_additions_are_known() {
     let public = Upstream::answering(1).await;
     let api = shop();
-    let resolver = Resolver::start(Config { additions: None, ..config(&[&public]) }, api.client()).await.unwrap();
+    let resolver = Resolver::start(Config { knows_additions: false, ..config(&[&public]) }, api.client()).unwrap();
     let pod = Udp::connect(POD, resolver.local_addrs()[0]).await;
     eventually("the cluster's names resolve", async || data(&pod.ask(WEB, A).await) == [WEB_ADDRESS]).await;
     assert_eq!((pod.ask("nas.test.", A).await.response_code, public.queries()), (ServFail, Vec::new()));
-    assert!(resolver.synced().now_or_never().is_none());
 
-    resolver.set_additions(&Additions::parse(&[("hosts".into(), "10.0.0.7 nas.test".into())].into()).unwrap());
-    resolver.synced().await;
+    resolver.set_additions(&[("hosts", "10.0.0.7 nas.test")], &[]);
     assert_eq!(data(&pod.ask("nas.test.", A).await), ["10.0.0.7"]);
     assert_eq!(data(&pod.ask("www.test.", A).await), ["198.51.100.1"]);
 }

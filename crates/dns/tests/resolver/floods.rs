@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use coracle_dns::{Additions, Resolver};
+use crate::Resolver;
 use hickory_proto::op::ResponseCode::ServFail;
 use hickory_proto::rr::RecordType::A;
 
@@ -68,7 +68,7 @@ async fn a_silent_stub_domain_holds_up_no_other_list_of_servers() {
     let silent = Upstream::silent().await;
     let (resolver, _) = start(&shop(), &[&upstream]).await;
     let stubs = format!("{{lost.test: ['{}'], corp.test: ['{}']}}", silent.address, working.address);
-    resolver.set_additions(&Additions::parse(&[("stubDomains".into(), stubs)].into()).unwrap());
+    resolver.set_additions(&[("stubDomains", &stubs)], &[]);
     flood(&resolver, 3, |number| format!("n{number}.lost.test.")).await;
     let pod = client(&resolver, 3).await;
     for name in ["nas.corp.test.", "other.test."] {

@@ -1,6 +1,6 @@
 //! The zone follows the API, and outlasts it.
 
-use coracle_dns::Resolver;
+use crate::Resolver;
 use futures::FutureExt;
 use hickory_proto::op::ResponseCode::{NXDomain, ServFail};
 use hickory_proto::rr::RecordType::A;
@@ -21,7 +21,7 @@ async fn cluster_names_fail_until_the_api_is_up_while_others_resolve() {
     let api = shop();
     let upstream = Upstream::answering(1).await;
     api.state().go_down();
-    let resolver = Resolver::start(config(&[&upstream]), api.client()).await.unwrap();
+    let resolver = Resolver::start(config(&[&upstream]), api.client()).unwrap();
     let pod = Udp::connect(POD, resolver.local_addrs()[0]).await;
     eventually("the resolver has retried", async || api.state().refused >= 4).await;
     assert_eq!(pod.ask(WEB, A).await.response_code, ServFail);

@@ -12,16 +12,17 @@ mod lifecycle;
 mod lines;
 mod nodes;
 mod objects;
+mod running;
 mod serving;
 mod upstream;
 
 use std::net::SocketAddr;
 
-use coracle_dns::{Config, Resolver};
 use tokio::time::timeout;
 
 use crate::api::Api;
 use crate::client::{PATIENCE, POD, Udp};
+use crate::running::{Config, Resolver};
 use crate::upstream::Upstream;
 
 const WEB: &str = "web.shop.svc.cluster.local.";
@@ -37,15 +38,14 @@ fn config(upstreams: &[&Upstream]) -> Config {
         listen: vec![SocketAddr::from(([127, 0, 0, 1], 0))],
         cluster_domain: "cluster.local".to_owned(),
         upstreams: upstreams.iter().map(|upstream| upstream.address).collect(),
-        additions: Some(Default::default()),
-        allowed_clients: vec!["127.0.0.0/29".parse().unwrap()],
-        cluster_ranges: vec!["10.42.0.0/15".parse().unwrap()],
+        knows_additions: true,
+        inherited: Default::default(),
     }
 }
 
 /// A synced resolver and a client of it.
 async fn start(api: &Api, upstreams: &[&Upstream]) -> (Resolver, Udp) {
-    let resolver = Resolver::start(config(upstreams), api.client()).await.unwrap();
+    let resolver = Resolver::start(config(upstreams), api.client()).unwrap();
     timeout(PATIENCE, resolver.synced()).await.unwrap();
     let pod = Udp::connect(POD, resolver.local_addrs()[0]).await;
     (resolver, pod)

@@ -1,6 +1,6 @@
 //! The nodes' names, which give way to the upstreams.
 
-use coracle_dns::{Additions, Resolver};
+use crate::Resolver;
 use hickory_proto::op::ResponseCode::{NXDomain, NoError, ServFail};
 use hickory_proto::rr::RecordType::{A, AAAA, PTR};
 
@@ -31,7 +31,7 @@ async fn corporate() -> Upstream {
 async fn a_node_has_only_a_name_that_neither_the_upstream_nor_the_operator_has() {
     let upstream = corporate().await;
     let (resolver, pod) = start(&shop(), &[&upstream]).await;
-    resolver.set_additions(&Additions::parse(&[("hosts".into(), "10.0.0.7 nas".into())].into()).unwrap());
+    resolver.set_additions(&[("hosts", "10.0.0.7 nas")], &[]);
     add_nodes(&resolver, &["edge", "edge.corp.test", "sso.corp.test", "nas"]);
 
     for (name, address) in

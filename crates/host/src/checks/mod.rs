@@ -11,6 +11,7 @@ use std::path::Path;
 use ipnet::IpNet;
 
 pub use self::firewall::{Needs, examine as firewall};
+pub use self::requirements::for_kube_proxy;
 use crate::cgroups::Cgroups;
 use crate::fs::FileError;
 use crate::memory::{self, MIB};

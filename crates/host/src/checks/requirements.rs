@@ -13,9 +13,9 @@ use crate::cgroups::Cgroups;
 use crate::fs::FileError;
 use crate::{kernel, mounts};
 
-/// The oldest kernel that kube-proxy accepts in nftables mode.
+/// The oldest kernel whose nftables has all that Services need.
 const OLDEST_KERNEL: (u32, u32) = (5, 13);
-const KERNEL_OPTIONS: [&str; 13] = [
+const KERNEL_OPTIONS: [&str; 15] = [
     "NET_NS",
     "PID_NS",
     "IPC_NS",
@@ -28,6 +28,8 @@ const KERNEL_OPTIONS: [&str; 13] = [
     "NFT_CT",
     "NFT_NAT",
     "NFT_MASQ",
+    "NFT_NUMGEN",
+    "NFT_REJECT",
     "NFT_FIB_INET",
 ];
 /// The kubelet runs these.
@@ -46,7 +48,6 @@ pub(super) struct Facts {
     overlay_base: Option<(PathBuf, String)>,
     missing_programs: Vec<&'static str>,
     has_hosts_file: bool,
-    lacks_protocol_names: bool,
     has_ipv6: bool,
     needs_ipv6: bool,
 }
@@ -67,18 +68,20 @@ pub(super) fn observe(overlay_dir: Option<&Path>, pod_ranges: &[IpNet]) -> Resul
         overlay_base: overlay_dir.and_then(filesystem_of),
         missing_programs: PROGRAMS.into_iter().filter(|name| crate::find_program(name).is_none()).collect(),
         has_hosts_file: Path::new(HOSTS_FILE).exists(),
-        lacks_protocol_names: lacks_protocol_names(),
         has_ipv6: kernel::read_sysctl("net/ipv6/conf/default/disable_ipv6").as_deref() == Some("0"),
         needs_ipv6: pod_ranges.iter().any(|range| range.addr().is_ipv6()),
     })
 }
 
-/// nft then lists a Service's protocol by its number. kube-proxy takes that for another Service's, and deletes it.
+/// Without the names of protocols, nft lists them by number. kube-proxy takes those for other Services, and deletes them.
 ///
 /// Distributions keep the names in different places, so this asks the C library, as nft does.
-fn lacks_protocol_names() -> bool {
+pub fn for_kube_proxy() -> Option<Finding> {
     const NOT_FOUND: i32 = 2;
-    Command::new("getent").args(["protocols", "udp"]).output().is_ok_and(|it| it.status.code() == Some(NOT_FOUND))
+    let answer = Command::new("getent").args(["protocols", "udp"]).output().ok()?;
+    let summary = "without /etc/protocols, kube-proxy deletes the rules of all Services when it starts again";
+    (answer.status.code() == Some(NOT_FOUND))
+        .then(|| Finding::problem(Fatal, summary, "install the package netbase, or its counterpart"))
 }
 
 fn enabled_options(config: KernelConfig) -> BTreeSet<String> {
@@ -111,10 +114,6 @@ pub(super) fn judge(facts: &Facts) -> Vec<Finding> {
         let remedy = format!("run `echo 127.0.0.1 localhost > {HOSTS_FILE}`");
         findings.push(Finding::problem(Fatal, format!("no pod can start on a host without {HOSTS_FILE}"), remedy));
     }
-    if facts.lacks_protocol_names {
-        let summary = "without /etc/protocols, kube-proxy deletes the rules of all Services when it starts again";
-        findings.push(Finding::problem(Fatal, summary, "install the package netbase, or its counterpart"));
-    }
     for program in &facts.missing_programs {
         let summary = format!("the kubelet needs the program `{program}`");
         findings.push(Finding::problem(Fatal, summary, "install the package mount or util-linux"));
@@ -128,7 +127,7 @@ fn judge_kernel_version(release: &str) -> Finding {
         return Finding::fine(format!("kernel {release}"));
     }
     let remedy = format!("upgrade to Linux {}.{} or newer", OLDEST_KERNEL.0, OLDEST_KERNEL.1);
-    Finding::problem(Fatal, format!("kernel {release} is too old for kube-proxy's nftables mode"), remedy)
+    Finding::problem(Fatal, format!("kernel {release} is too old for the rules of Services"), remedy)
 }
 
 fn judge_kernel_options(facts: &Facts) -> Finding {
@@ -183,7 +182,6 @@ mod tests {
             overlay_base: Some(("/var/lib/coracle".into(), "ext4".into())),
             missing_programs: Vec::new(),
             has_hosts_file: true,
-            lacks_protocol_names: false,
             has_ipv6: false,
             needs_ipv6: false,
         };
@@ -199,7 +197,7 @@ mod tests {
     #[test]
     fn each_lack_is_named_with_its_remedy() {
         type Spoil = fn(&mut Facts);
-        let cases: [(Spoil, &str); 9] = [
+        let cases: [(Spoil, &str); 8] = [
             (|facts| facts.root = false, "sudo"),
             (|facts| facts.kernel_release = "5.4.0-42-generic".into(), "5.13 or newer"),
             (|facts| facts.cgroups = unified("cpuset cpu pids"), "`cgroup_enable=memory`"),
@@ -207,7 +205,6 @@ mod tests {
             (|facts| facts.needs_ipv6 = true, "disable_ipv6=0"),
             (|facts| facts.missing_programs = vec!["mount"], "util-linux"),
             (|facts| facts.has_hosts_file = false, "localhost > /etc/hosts"),
-            (|facts| facts.lacks_protocol_names = true, "netbase"),
             (|facts| facts.kernel_options = Some(options_in("# CONFIG_VETH is not set")), "CONFIG_VETH"),
         ];
         for (spoil, expected) in cases {

@@ -1,6 +1,7 @@
 //! The task that keeps one child running: it starts it, starts it again with backoff, and stops it.
 
 use std::ffi::OsString;
+use std::num::NonZeroU64;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -59,11 +60,14 @@ impl Keeper {
 
     /// Says how the child ended, or `None` if we stopped it.
     async fn run_once(&mut self, stop: &CancellationToken) -> Result<Option<String>, FileError> {
-        let ChildSpec { name, program, args, env, stand_in, given_up, .. } = &self.spec;
+        let ChildSpec { name, program, args, env, timer_slack, stand_in, given_up, .. } = &self.spec;
         let (stdout, stderr) = self.log.open_for_child()?;
         let mut command = tokio::process::Command::new(program);
         command.args(args).env_clear().envs(env.iter().cloned()).envs(self.env.iter().cloned()).current_dir("/");
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0).kill_on_drop(true);
+        if let Some(nanoseconds) = NonZeroU64::new(timer_slack.as_nanos() as u64) {
+            slacken_timers(&mut command, nanoseconds);
+        }
         if stand_in.is_some() {
             StandIn::prepare(&mut command);
         }
@@ -115,4 +119,10 @@ impl Keeper {
         self.log.rotate_if_full().await;
         Ok(Some(ending))
     }
+}
+
+#[expect(unsafe_code)]
+fn slacken_timers(command: &mut tokio::process::Command, nanoseconds: NonZeroU64) {
+    // SAFETY: it makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(rustix::thread::set_current_timer_slack(Some(nanoseconds))?)) };
 }

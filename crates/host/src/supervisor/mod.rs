@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use self::history::History;
 use self::keeper::Keeper;
 use self::log::LogFile;
-use self::records::Records;
+pub(crate) use self::records::Records;
 use self::stand_in::StandIn;
 use crate::fs::{self, FileError};
 use crate::process::Unkillable;
@@ -37,7 +37,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(60);
 /// By how many percent a child's heap grows between collections. Go's 100 takes more memory.
 const HEAP_GROWTH: (&str, &str) = ("GOGC", "50");
 /// All else is withheld: it may hold the token, or settings such as `KUBECONFIG` that would mislead a child.
-const INHERITED_VARIABLES: [&str; 10] = [
+const INHERITED_VARIABLES: [&str; 11] = [
     "HOME",
     "TZ",
     "SSL_CERT_FILE",
@@ -48,7 +48,10 @@ const INHERITED_VARIABLES: [&str; 10] = [
     "https_proxy",
     "GODEBUG",
     "GOGC",
+    "GOMAXPROCS",
 ];
+/// Go keeps caches and threads for each core that it may use, and a controller has no use for more.
+const MOST_CORES: usize = 4;
 
 /// Why children could not be started or cleared away.
 #[derive(Debug, thiserror::Error, Diagnosis)]
@@ -79,6 +82,7 @@ pub struct ChildSpec {
     args: Vec<String>,
     env: Vec<(&'static str, String)>,
     proxies: &'static [&'static str],
+    timer_slack: Duration,
     stand_in: Option<StandIn>,
     given_up: CancellationToken,
 }
@@ -87,7 +91,16 @@ impl ChildSpec {
     /// `name` appears in our log and names the child's own.
     pub fn new(name: &'static str, program: PathBuf, args: Vec<String>) -> Self {
         let env = vec![(HEAP_GROWTH.0, HEAP_GROWTH.1.to_owned())];
-        Self { name, program, args, env, proxies: &[], stand_in: None, given_up: CancellationToken::new() }
+        Self {
+            name,
+            program,
+            args,
+            env,
+            proxies: &[],
+            timer_slack: Duration::ZERO,
+            stand_in: None,
+            given_up: CancellationToken::new(),
+        }
     }
 
     /// Sets a variable, unless the operator has set it for Coracle and it is one that children inherit.
@@ -96,10 +109,17 @@ impl ChildSpec {
         self
     }
 
-    /// Leaves garbage collection as Go has it. For a child that every request waits for, the memory is not worth the time.
-    pub fn favouring_speed(mut self) -> Self {
-        self.env.retain(|(name, _)| *name != HEAP_GROWTH.0);
-        self
+    /// By how many percent its heap grows between collections.
+    pub fn with_heap_growth(self, percent: u32) -> Self {
+        self.env(HEAP_GROWTH.0, percent.to_string())
+    }
+
+    /// Lets its timers be this late, so that the hundreds of an idle program wake it together.
+    ///
+    /// It is for a program that no request waits for, and that starts no containers, which would inherit it.
+    pub fn unhurried(self, timer_slack: Duration) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_CORES));
+        Self { timer_slack, ..self.env("GOMAXPROCS", cores.to_string()) }
     }
 
     /// Passes on these variables for HTTP proxies. A child that gets none cannot send the cluster's traffic there.

@@ -1,5 +1,6 @@
 //! Which processes are our children, kept on disk for the run that follows a killed one.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,16 +12,20 @@ use crate::process::{self, Process};
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
-pub(super) struct Records {
+pub(crate) struct Records {
     dir: PathBuf,
 }
 
 impl Records {
     pub(super) fn new(run_dir: &Path) -> Self {
-        Self { dir: run_dir.join("children") }
+        Self::at(&run_dir.join("children"))
     }
 
-    pub(super) fn remember(&self, name: &str, process: &Process) -> Result<(), FileError> {
+    pub(crate) fn at(dir: &Path) -> Self {
+        Self { dir: dir.to_owned() }
+    }
+
+    pub(crate) fn remember(&self, name: &str, process: &Process) -> Result<(), FileError> {
         let record = serde_json::to_vec(process).unwrap_or_default();
         fs::write_atomic(&self.dir.join(name), record, fs::PRIVATE_FILE).map(drop)
     }
@@ -30,21 +35,23 @@ impl Records {
         let _ = fs::remove_file(&self.dir.join(name));
     }
 
-    pub(super) async fn stop_all(&self) -> Result<(), SupervisorError> {
-        let files = fs::list_dir(&self.dir)?;
-        let mut names = Vec::new();
-        let mut running = Vec::new();
-        for file in &files {
+    /// By name.
+    pub(crate) fn running(&self) -> Result<BTreeMap<String, Process>, FileError> {
+        let mut running = BTreeMap::new();
+        for file in fs::list_dir(&self.dir)?.iter().filter(|file| file.is_file()) {
             let record = fs::read_optional(file)?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            if let Some(process) = record.filter(Process::is_running) {
-                names.push(file.file_name().unwrap_or_default().to_string_lossy());
-                running.push(process);
-            }
+            let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            running.extend(record.filter(Process::is_running).map(|process| (name, process)));
         }
+        Ok(running)
+    }
+
+    pub(super) async fn stop_all(&self) -> Result<(), SupervisorError> {
+        let (names, running): (Vec<_>, Vec<_>) = self.running()?.into_iter().unzip();
         if !running.is_empty() {
             tracing::warn!("the last run was killed; stopping what it left: {}", names.join(", "));
             process::terminate(&running, LEFTOVER_GRACE).await?;
         }
-        Ok(files.iter().try_for_each(|file| fs::remove_file(file))?)
+        Ok(fs::list_dir(&self.dir)?.iter().try_for_each(|file| fs::remove_file(file))?)
     }
 }

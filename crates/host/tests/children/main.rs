@@ -109,9 +109,9 @@ async fn a_child_inherits_only_what_it_needs() {
 }
 
 #[tokio::test]
-async fn a_child_collects_garbage_sooner_than_go_would_unless_it_favours_speed() {
+async fn a_child_collects_garbage_sooner_than_go_would_unless_it_is_given_another_growth() {
     let child = || script("echo \"<$GOGC>\"; exit 1");
-    for (spec, growth) in [(child(), "50"), (child().favouring_speed(), "")] {
+    for (spec, growth) in [(child(), "50"), (child().with_heap_growth(100), "100")] {
         let fixture = Fixture::new();
         let error = fixture.supervisor.spawn(spec).unwrap().ready(never).await.unwrap_err().to_string();
         assert!(error.contains(&format!("<{}>", std::env::var("GOGC").unwrap_or(growth.into()))), "{error}");

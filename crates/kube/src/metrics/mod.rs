@@ -110,6 +110,7 @@ impl Metrics {
         let mut builder = http1::Builder::new();
         builder
             .keep_alive(false)
+            .max_buf_size(MAX_HEADER_BYTES)
             .max_header_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service)
             .await

@@ -59,6 +59,6 @@ pub(crate) fn summarizer<K: Object, S: PartialEq + Send + Sync + 'static>(
 /// What [`summarize`] keeps. A namespaced object's key is `namespace/name`.
 pub type Summaries<S> = tokio::sync::watch::Receiver<Option<BTreeMap<String, S>>>;
 
-fn key<K: Object>(object: &K) -> String {
+pub(super) fn key<K: Object>(object: &K) -> String {
     object.namespace().map_or_else(|| object.name_any(), |namespace| format!("{namespace}/{}", object.name_any()))
 }

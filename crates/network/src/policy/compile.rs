@@ -217,7 +217,7 @@ impl<'a> Compiler<'a> {
         kind: Kind,
         elements: impl FnOnce(&Self) -> BTreeSet<Element>,
     ) -> Vec<(Family, Name)> {
-        let names = Family::BOTH.map(|family| (family, Name::from(format!("{stem}-{}", family.word()))));
+        let names = Family::BOTH.map(|family| (family, Name::from(format!("{stem}-{family}"))));
         if !self.sets.contains_key(&names[0].1) {
             let elements = elements(self);
             self.sets.extend(names.iter().map(|(family, name)| (name.clone(), set_of(*family, kind, &elements))));

@@ -1,6 +1,6 @@
 //! The rules as scripts for nft: the whole table, or what has changed in it.
 //!
-//! The hooks come after kube-proxy's translation, so traffic through a Service is judged by the pod that it goes to.
+//! The hooks come after the service proxy's translation, so traffic through a Service is judged by the pod that it goes to.
 //! What a node sends to its own pods passes no hook of ours, as the API demands.
 
 use std::collections::BTreeSet;
@@ -105,7 +105,7 @@ impl Changes {
 }
 
 fn declaration(set: &Set) -> (&'static str, String) {
-    let address = if set.family == Family::V4 { "ipv4_addr" } else { "ipv6_addr" };
+    let address = set.family.address_type();
     match set.kind {
         Kind::Addresses => ("set", address.to_owned()),
         Kind::Ranges => ("set", format!("{address}; flags interval")),
@@ -118,12 +118,6 @@ fn declaration(set: &Set) -> (&'static str, String) {
 /// Where a packet has the local pod's address, and where its peer's.
 fn fields(direction: Direction) -> (&'static str, &'static str) {
     if direction == Direction::Ingress { ("daddr", "saddr") } else { ("saddr", "daddr") }
-}
-
-impl Display for Family {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(self.word())
-    }
 }
 
 impl Display for Element {

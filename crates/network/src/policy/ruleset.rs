@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use coracle_protocol::ports::Protocol;
 
+pub(super) use crate::family::Family;
+
 pub(super) type Name = Arc<str>;
 
 #[derive(Debug, Default, PartialEq)]
@@ -22,12 +24,6 @@ pub(super) struct Ruleset {
 pub(super) enum Direction {
     Ingress,
     Egress,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Family {
-    V4,
-    V6,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -99,24 +95,14 @@ impl Direction {
 
     /// The name of the map of verdicts.
     pub(super) fn verdicts(self, family: Family) -> Name {
-        format!("{}-pods-{}", self.word(), family.word()).into()
+        format!("{}-pods-{family}", self.word()).into()
     }
 }
 
 impl Family {
-    pub(super) const BOTH: [Self; 2] = [Self::V4, Self::V6];
-
-    pub(super) fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
-
-    pub(super) fn word(self) -> &'static str {
-        if self == Self::V4 { "ip" } else { "ip6" }
-    }
-
     /// The name of the set of loops.
     pub(super) fn loops(self) -> Name {
-        format!("loops-{}", self.word()).into()
+        format!("loops-{self}").into()
     }
 }
 

@@ -16,7 +16,7 @@ use super::{config, hosts};
 use crate::Error;
 use crate::layout::Layout;
 use crate::registries::{Credentials, Plan, RegistriesFile};
-use crate::rewriter::Rewriter;
+use crate::rewriter::{Rewriter, Rules};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -71,7 +71,9 @@ impl Keeper {
     }
 
     async fn write(&mut self, text: &str, plan: &Plan) -> Result<(), Error> {
-        let entrance = self.rewriter.serve(plan, self.layout.etc("rewrite-proxy.crt")).await?;
+        let disable_default_endpoint = self.disable_default_endpoint;
+        let rules = Rules { text: text.to_owned(), dir: self.file.dir().to_owned(), disable_default_endpoint };
+        let entrance = self.rewriter.serve(plan, rules).await?;
         hosts::write(&self.layout.hosts_dir(), &hosts::render(plan, entrance))?;
         let config = config::with_credentials(self.config.clone(), &plan.credentials);
         let config = format!("# Written by Coracle. Your own settings go in config.toml.d/*.toml.\n{config}");

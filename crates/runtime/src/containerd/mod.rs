@@ -8,11 +8,13 @@ mod format_2;
 mod hosts;
 mod keeper;
 mod runtimes;
+mod shim;
 mod store;
 mod tables;
 
 use coracle_components::Program;
-use coracle_host::kernel;
+use coracle_config::Shim;
+use coracle_host::{fs, kernel};
 use tokio::sync::watch;
 
 pub(crate) use self::config::Additions;
@@ -61,6 +63,13 @@ pub(crate) async fn start(
         additions,
     };
 
+    let mut config = config.table();
+    // The link stays in any case, since running pods name it.
+    fs::symlink_atomic(runtime.own_program, runtime.own_shim)?;
+    if own.shim == Shim::BuiltIn {
+        shim::put_in(&mut config, runtime.own_shim);
+    }
+
     let child_tasks = tasks.nested("containerd");
     let variable = |name: &str| std::env::var(name).ok();
     let mut supervisor = runtime.supervisor.within(child_tasks.clone());
@@ -72,10 +81,10 @@ pub(crate) async fn start(
         layout: layout.clone(),
         program: programs.program(Program::Containerd),
         log_level: variable("CONTAINERD_LOG_LEVEL").filter(|level| !level.is_empty()),
-        config: config.table(),
+        config,
         file: RegistriesFile::new(settings),
         disable_default_endpoint: own.disable_default_endpoint,
-        rewriter: Rewriter::new(tasks.nested("the proxy for rewrites"), proxies),
+        rewriter: Rewriter::new(tasks.nested("the proxy for rewrites"), runtime.own_program, &layout, proxies),
         supervisor,
         child_tasks,
         applied: None,

@@ -10,7 +10,7 @@ use toml::Table;
 
 /// Where NVIDIA's and kwasm's operators, and Kata's installer, put their programs.
 const OPERATORS_DIRS: [&str; 3] = ["/usr/local/nvidia/toolkit", "/opt/kwasm/bin", "/opt/kata/bin"];
-const RUNC_SHIM: &str = "io.containerd.runc.v2";
+pub(super) const RUNC_SHIM: &str = "io.containerd.runc.v2";
 /// The first that takes containerd's configurations as they are. Debian 12 has 1.8.1.
 const MODERN_CRUN: [u32; 3] = [1, 14, 3];
 

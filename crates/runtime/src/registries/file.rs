@@ -61,7 +61,7 @@ impl RegistriesFile {
         fs::write_atomic(&self.last_good, text, fs::PRIVATE_FILE).map(drop)
     }
 
-    fn dir(&self) -> &Path {
+    pub(crate) fn dir(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 }

@@ -4,7 +4,7 @@
 
 mod endpoint;
 mod file;
-mod parse;
+pub(crate) mod parse;
 mod plan;
 mod rewrite;
 #[cfg(test)]

@@ -13,7 +13,7 @@ use super::{ANY, Credentials, Mirror, Registries, Rewrite, Tls, endpoint};
 const LIMITS: Limits = Limits { values: 50_000, bytes: 2 << 20 };
 
 /// Relative paths start at `dir`. The files that they name are not opened.
-pub(super) fn registries(text: &str, dir: &Path) -> Result<Registries, Fault> {
+pub(crate) fn registries(text: &str, dir: &Path) -> Result<Registries, Fault> {
     let root = yaml::parse(text, LIMITS)?;
     let mut registries = Registries::default();
     let [mirrors, configs, auths] = fields(Some(&root), ["mirrors", "configs", "auths"])?;

@@ -9,8 +9,9 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use reqwest::{Body, Client, Url};
 
 use super::challenge::Challenge;
+use super::client;
 use super::error::MirrorError;
-use super::{Refusal, client};
+use super::refusal::Refusal;
 use crate::http_proxy::HttpProxies;
 use crate::reference;
 use crate::registries::{Pems, Rewrite, Source};

@@ -2,15 +2,23 @@
 
 use std::sync::Mutex;
 
-use http::HeaderMap;
+use coracle_host::resident::Duty;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 
 use super::*;
 use crate::registries::tests::plan;
@@ -81,7 +89,7 @@ struct Caller {
     client: reqwest::Client,
     url: String,
     authorization: String,
-    _held: (Rewriter, tempfile::TempDir),
+    _dir: tempfile::TempDir,
 }
 
 async fn caller(mirror: &str, config: &str, proxies: HttpProxies) -> Caller {
@@ -92,14 +100,18 @@ async fn caller(mirror: &str, config: &str, proxies: HttpProxies) -> Caller {
     );
     let plan = plan(&text, false);
     let dir = tempfile::tempdir().unwrap();
-    let mut rewriter = Rewriter::new(Tasks::default(), proxies);
-    let entrance = rewriter.serve(&plan, dir.path().join("ca.crt")).await.unwrap().unwrap();
+    let (entrance, keys, sockets) = Entrance::open(&dir.path().join("ca.crt"), proxies).unwrap();
+    let door = Door::new(keys).unwrap();
+    door.learn(Rules { text, dir: dir.path().to_owned(), disable_default_endpoint: false }).unwrap();
+    for (label, socket) in &sockets {
+        tokio::spawn(door.serve(label, socket.try_clone().unwrap(), Default::default()).unwrap());
+    }
     let config = coracle_pki::tls::client().with_root_certificates(roots(&entrance.ca_file)).with_no_client_auth();
     Caller {
         client: reqwest::Client::builder().tls_backend_preconfigured(config).no_proxy().build().unwrap(),
         url: entrance.url_of(&plan.routes["origin.test"].mirrors[0]),
         authorization: entrance.authorization.clone(),
-        _held: (rewriter, dir),
+        _dir: dir,
     }
 }
 

@@ -43,6 +43,7 @@ impl Information {
             .route(&path(SERVER_CA), get(server_ca))
             .route(&path(TRUST), get(trust))
             .route(&path(READY), get(ready))
+            .route(&path(COMPONENTS), get(async |known: Known| reply::json(&known.components.packs())))
             .route(&(path(COMPONENTS) + "/{sha256}/{name}"), get(archive))
             .route(&(path(EXECUTABLE) + "/{sha256}"), get(executable))
             .route_layer(from_fn_with_state(doorkeeper, members_only))

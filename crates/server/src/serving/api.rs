@@ -6,6 +6,8 @@ use coracle_components::Program;
 use coracle_feature::Hooks;
 use coracle_front_door::Listening;
 use coracle_hardening::{admission, profile};
+use coracle_host::cgroups::Cgroups;
+use coracle_host::memory::{self, MIB};
 use coracle_host::supervisor::{ChildSpec, StartingChild};
 use coracle_host::tasks::wait_for;
 use coracle_members::servers::{Attendance, Session};
@@ -38,6 +40,17 @@ pub struct Api<'a> {
     pub(super) hooks: Hooks,
 }
 
+/// For kube-apiserver, by the host's memory. Each step down saves about 30 MiB, and slows a flood of writes by a seventh.
+///
+/// It cannot follow the load. Go fixes it at the start, when it also decides how thinly the lasting objects are spread.
+fn heap_growth(memory: u64) -> u32 {
+    match memory / MIB {
+        ..=1024 => 25,
+        1025..=4096 => 50,
+        _ => 100,
+    }
+}
+
 impl Server {
     /// `hooks` has what the features have registered.
     pub fn start_api(&self, mut hooks: Hooks) -> Result<StartingApi<'_>, Error> {
@@ -65,7 +78,7 @@ impl Server {
         admission::complete(&mut args, settings.is_hardened(), layout)?;
         // Without its datastore it can neither finish a request nor end by itself.
         let mut spec = ChildSpec::new("kube-apiserver", programs.program(Program::KubeApiserver), args)
-            .favouring_speed()
+            .with_heap_growth(heap_growth(memory::total(&Cgroups::detect()?)))
             .until(self.datastore.removed.clone());
         if egress::asks_by_name(&settings.cluster) {
             spec = spec.seeing(layout.apiserver_hosts(), egress::hosts::PLACE.as_ref());

@@ -1,5 +1,7 @@
 //! Starts all that needs the API: the server's own duties, kube-controller-manager and kube-scheduler.
 
+use std::time::Duration;
+
 use coracle_components::Program;
 use coracle_host::supervisor::{ChildSpec, StartingChild};
 use coracle_kube::api::Probe;
@@ -9,6 +11,8 @@ use super::server::Server;
 use crate::control_plane::Controller;
 use crate::elections::Election;
 use crate::error::Error;
+
+const TIMER_SLACK: Duration = Duration::from_millis(20);
 
 /// kube-controller-manager and kube-scheduler, as far as they run.
 pub struct StartingControllers<'a>(Vec<(StartingChild, &'a Probe)>);
@@ -21,7 +25,7 @@ impl<'a> Api<'a> {
         let plane = server.control_plane();
         let start = |controller @ Controller { name, program, probe }: &'a Controller| {
             let args = if *program == Program::KubeScheduler { plane.scheduler() } else { plane.controller_manager() };
-            let spec = ChildSpec::new(name, server.site.programs.program(*program), args);
+            let spec = ChildSpec::new(name, server.site.programs.program(*program), args).unhurried(TIMER_SLACK);
             let spawn = || server.site.supervisor.spawn(spec);
             let child = match server.election_of(controller) {
                 Some(election) => election.leave_at_stop(&server.site.tasks, spawn),

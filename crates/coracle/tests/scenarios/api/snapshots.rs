@@ -106,7 +106,7 @@ fn a_server_without_a_node_follows_its_schedule<'a>(server: &'a Machine, s3: &Ma
 
 fn the_apiserver_and_etcd_collect_garbage_as_go_does(Idle { server, .. }: &Idle) {
     let growth = ["kube-apiserver", "etcd", "kube-controller-manager"].map(|child| server.heap_growth(child));
-    assert_eq!(growth, ["", "", "50"]);
+    assert_eq!(growth, ["100", "100", "50"]);
 }
 
 fn an_idle_minute_causes_no_writes_to_the_records(idle: &Idle) {

@@ -26,11 +26,10 @@ pub fn wiped_rules_return_even_without_the_api(Cluster { server, agent, outside 
     let service = server.sh("kubectl get service closed -o jsonpath='{.spec.clusterIP}'");
     let by_service = format!("curl -sS --max-time 0.3 http://{service}");
     agent.until(&by_service, "closed");
-    agent.until("cat /run/coracle/rules/ip-kube-proxy", "default/closed/tcp/http__10.42.");
+    agent.until("grep default/closed /run/coracle/rules/inet-coracle-services", "goto way-");
     let tables = agent.sh(TABLES);
-    assert_holds(&tables, &["inet coracle ", "coracle-host-ports", "coracle-policy", "ip kube-proxy"]);
+    assert_holds(&tables, &["inet coracle ", "coracle-host-ports", "coracle-policy", "coracle-services"]);
 
-    // Neither the periodic repair nor a new kube-proxy could do all this now.
     let apiserver = server.child("kube-apiserver").unwrap();
     server.sh(&format!("kill -s STOP {apiserver}"));
     mended(agent, "nft flush ruleset", TABLES, &tables);
@@ -42,11 +41,11 @@ pub fn wiped_rules_return_even_without_the_api(Cluster { server, agent, outside 
     assert_pods_talk(server);
     assert_holds(&server.refusal(&fetch("client-agent", "http://closed")), &["timed out"]);
 
-    mended(agent, "nft flush table ip kube-proxy", &by_service, "closed");
+    mended(agent, "nft flush table inet coracle-services", &by_service, "closed");
     server.sh("kubectl delete networkpolicy closed; kubectl delete service,deployment mapped");
     server.sh("kubectl expose deployment closed --name newer --port 80 --target-port 8080");
     server.until(&fetch("client-agent", "http://newer"), "closed");
-    agent.until(&format!("{TABLES} | grep -Ev 'policy|host-ports'"), "kube-proxy");
+    agent.until(&format!("{TABLES} | grep -Ev 'policy|host-ports'"), "coracle-services");
     server.sh("kubectl delete service closed newer; kubectl delete deployment closed");
 }
 

@@ -69,6 +69,14 @@ pub fn secrets_are_for_root_and_the_proxy_is_for_containerd(Story { s1, .. }: &S
     assert_holds(&s1.sh(uninvited), &["403 only containerd"]);
 }
 
+pub fn a_rewrite_outlives_a_crash_of_coracle(Story { hub, s1, .. }: &Story) {
+    hub.stock(&["mirror/hub/later"]);
+    s1.signal(Signal::KILL);
+    s1.sh("coracle ctr images pull --local --hosts-dir /var/lib/coracle/agent/etc/containerd/certs.d docker.io/library/later:1");
+    s1.start_again();
+    s1.until("echo \"<$(pgrep --count --exact coracle-mirrors)>\"", "<1>");
+}
+
 pub fn system_images_carry_the_servers_prefix(Story { s1, a1, .. }: &Story) {
     for (node, image) in [(s1, "coracle/pause:1"), (a1, "site/pause:2")] {
         let sandboxes = "coracle ctr containers list 'labels.\"io.cri-containerd.kind\"==sandbox' | awk 'NR > 1 { print $2 }' | uniq";

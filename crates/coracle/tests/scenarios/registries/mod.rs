@@ -46,6 +46,7 @@ fn images_come_from_mirrors_and_files_and_run_in_any_runtime() {
         containerd_gets_drop_ins_and_proxy_variables,
         crictl_is_aimed_at_the_nodes_runtime,
         cri_dockerd_is_supervised,
+        a_rewrite_outlives_a_crash_of_coracle,
         edits_take_effect_and_a_bad_one_changes_nothing,
         lists_are_pulled_and_what_is_there_is_pinned_by_any_name,
         the_folder_is_watched,

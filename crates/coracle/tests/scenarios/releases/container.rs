@@ -44,8 +44,9 @@ fn the_image_runs_as_root_by_name_and_runs_a_pod() {
         assert_holds(&host.sh(&inside("id root")), &["uid=0(root) gid=0(root)"]);
         host.until(&inside("kubectl apply -f /etc/coracle/web.yaml"), "");
         host.until(&inside("kubectl exec deployment/web -- timeout 5 wget -qO - http://web"), "web");
-        // kube-proxy reads its rules back, and knows a protocol only by its name.
-        let services = "sh -c '/var/lib/coracle/components/nft-*/bin/nft list map ip kube-proxy service-ips'";
+        // kube-proxy would read its rules back, and knows a protocol only by its name.
+        let services =
+            "sh -c '/var/lib/coracle/components/nft-*/bin/nft list map inet coracle-services address-ways-ip'";
         host.until(&inside(services), "10.43.0.10 . udp . 53");
 
         host.sh(&with_ctr("ctr tasks kill box"));

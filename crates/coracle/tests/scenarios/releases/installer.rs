@@ -111,7 +111,10 @@ fn the_service_is_ready_when_the_script_ends(Cluster { server, agent, first, .. 
         &server.sh("/usr/local/bin/kubectl get nodes -l site=north"),
         &[" Ready ", &format!(" v{kubernetes}.")],
     );
-    agent.sh(&format!("K3S_URL=https://10.200.0.1:6443 K3S_TOKEN='{TOKEN}' /srv/releases/{folder}/install.sh"));
+    agent.sh(&format!(
+        "cd /srv/releases/{folder}; K3S_URL=https://10.200.0.1:6443 K3S_TOKEN='{TOKEN}' INSTALL_CORACLE_AGENT_ONLY=true ./install.sh
+         cmp coracle-agent /usr/local/bin/coracle"
+    ));
     assert_eq!(server.sh(NODES), "<edge:Ready till:Ready>");
 
     for (machine, unit) in [(server, "coracle"), (agent, "coracle-agent")] {

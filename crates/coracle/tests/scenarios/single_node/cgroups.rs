@@ -3,7 +3,8 @@
 use coracle_lab::HostSpec;
 
 use super::removal::traces;
-use crate::rig::{Machine, Site, workloads};
+use super::shims::*;
+use crate::rig::{Machine, Site, steps, workloads};
 
 #[test]
 fn limits_and_metrics_work_on_the_hosts_cgroups() {
@@ -24,6 +25,15 @@ fn limits_and_metrics_work_on_the_hosts_cgroups() {
     let wait_for_limits = || drop(server.until(&inside, &format!("{limits}\nweb")));
     wait_for_limits();
     server.until("kubectl top pods", "web-");
+    steps!(site, &server =>
+        #[vital]
+        pods_that_try_their_shims_are_made,
+        each_kind_of_ending_is_told,
+        exec_and_attach_work_with_and_without_a_terminal,
+        limits_change_in_place_and_usage_is_counted,
+        a_pod_talks_and_ends_while_containerd_is_away,
+        nothing_is_left_of_a_killed_shim_or_a_deleted_pod,
+    );
 
     server.power_cycle();
     server.start_again();

@@ -17,7 +17,10 @@ fn a_server_as_shipped_serves_an_ingress() {
         outside.until(&format!("curl -ksSf --max-time 2 {scheme}://10.200.0.1"), "web");
     }
     server.until_status(0, "is healthy");
-    assert_eq!(["kube-apiserver", "kubelet"].map(|child| server.heap_growth(child)), ["", "50"]);
+    assert_eq!(["kube-apiserver", "kubelet"].map(|child| server.heap_growth(child)), ["100", "50"]);
+    let slacks =
+        ["kube-scheduler", "containerd"].map(|name| format!("/proc/{}/timerslack_ns", server.child(name).unwrap()));
+    assert_eq!(server.sh(&format!("cat {}", slacks.join(" "))), "20000000\n50000");
 }
 
 /// A snapshot has been taken since the Secret was stored.

@@ -6,6 +6,7 @@ mod defaults;
 mod network;
 mod outages;
 mod removal;
+mod shims;
 mod status;
 mod upgrades;
 
@@ -53,6 +54,8 @@ fn one_command_makes_a_cluster_that_survives_and_can_be_removed() {
         a_dead_child_is_restarted,
         #[vital]
         pods_outlive_a_restart,
+        #[vital]
+        no_dns_query_is_lost_in_a_stop_or_a_crash,
         #[vital]
         only_the_next_minor_version_may_start_and_takes_a_snapshot_first,
         the_children_of_a_killed_server_are_replaced,

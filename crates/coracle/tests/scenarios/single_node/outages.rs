@@ -1,12 +1,17 @@
 //! Crashes, restarts and power cuts.
 
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use coracle_lab::Signal;
 
 use crate::rig::workloads::{fetch, field_of};
 use crate::rig::{Machine, assert_holds, eventually};
 
-const CHILDREN: [&str; 6] =
-    ["containerd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"];
+const CHILDREN: [&str; 5] = ["containerd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"];
+/// For the address of `kubernetes.default.svc.cluster.local`.
+const QUERY: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\0\x0akubernetes\x07default\x03svc\x07cluster\x05local\0\0\x01\0\x01";
 
 /// The process of the web pod, which changes if the pod is restarted.
 pub fn web_process(server: &Machine) -> String {
@@ -48,6 +53,50 @@ pub fn pods_outlive_a_restart(server: &Machine) {
     server.until(&fetch("client", "http://web"), "web");
     assert_eq!(web_process(server), web);
     assert_eq!(server.sh(&field_of("web", ".status.containerStatuses[0].restartCount")), "0");
+}
+
+/// Each start runs the resolver anew from the program as it then is, so an upgrade is no other case.
+pub fn no_dns_query_is_lost_in_a_stop_or_a_crash(server: &Machine) {
+    let resolvers = "echo \"<$(pgrep --exact coracle-dns | xargs)>\"";
+    let is_over = AtomicBool::new(false);
+    let ask_once_each = || {
+        let mut answered = 0;
+        while !is_over.load(Ordering::Relaxed) {
+            let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+            socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+            let mut reply = [0; 512];
+            let length =
+                socket.send_to(QUERY, "10.43.0.10:53").and_then(|_| socket.recv(&mut reply)).expect("a query is lost");
+            assert!(reply[..length].ends_with(&[10, 43, 0, 1]), "{:?}", &reply[..length]);
+            answered += 1;
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        answered
+    };
+    let outages = || {
+        for signal in [Signal::TERM, Signal::KILL] {
+            server.signal(signal);
+            assert_eq!(
+                server.sh("dig +tcp +short +tries=1 @10.43.0.10 kubernetes.default.svc.cluster.local"),
+                "10.43.0.1"
+            );
+            server.start_again();
+            server.until(
+                resolvers,
+                &format!("<{}>", server.sh(&format!("pgrep --parent {} --exact coracle-dns", server.pid()))),
+            );
+        }
+    };
+    std::thread::scope(|scope| {
+        let host = &server.host;
+        let asking = scope.spawn(|| host.in_network(ask_once_each).unwrap());
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(outages));
+        is_over.store(true, Ordering::Relaxed);
+        assert!(asking.join().unwrap() > 100 && outcome.is_ok());
+    });
+    server.sh(&format!("kill -s KILL $(pgrep --parent {} --exact coracle-dns)", server.pid()));
+    server.wait_for_log("coracle-dns has ended");
+    server.until(&fetch("client", "http://web"), "web");
 }
 
 pub fn the_children_of_a_killed_server_are_replaced(server: &Machine) {

@@ -45,7 +45,7 @@ pub fn the_support_bundle_has_no_secret(server: &Machine) {
     let secrets = server.sh("cd /var/lib/coracle/server; cut -d: -f4 token agent-token; cat /etc/coracle/node/password
         sed -s -n 2p tls/*.key");
     server.sh("cd /var/lib/coracle; cat server/token server/agent-token /etc/coracle/node/password server/tls/*.key \
-        >> logs/kube-proxy.log");
+        >> logs/kube-scheduler.log");
     let names =
         server.sh("coracle status --bundle /tmp/bundle.tgz; stat -c %a /tmp/bundle.tgz; tar tf /tmp/bundle.tgz");
     assert_holds(&names, &["600", "status.json", "settings.txt", "logs/coracle.log", "logs/kubelet.log"]);
