@@ -24,11 +24,12 @@ const SHIM_STATE_DIR: &str = "/run/containerd";
 /// `spare_nft` is for when the one that the node has used is gone.
 pub async fn stop_pods(paths: &Paths, spare_nft: Option<&Path>) -> Result<(), Error> {
     let layout = Layout::new(paths);
-    coracle_host::resident::stop_all(&layout.run_dir).await?;
-    let Some(footprint) = Footprint::read(&layout) else { return Ok(()) };
-    if footprint.has_live_kubelet() {
-        return Err(Error::OtherKubelet(footprint.kubelet_dir));
+    let footprint = Footprint::read(&layout);
+    if let Some(footprint) = footprint.as_ref().filter(|footprint| footprint.has_live_kubelet()) {
+        return Err(Error::OtherKubelet(footprint.kubelet_dir.clone()));
     }
+    coracle_host::resident::stop_all(&layout.run_dir).await?;
+    let Some(footprint) = footprint else { return Ok(()) };
     coracle_runtime::end_foreign_pods(paths, footprint.owns_kubelet_dir.then_some(&footprint.kubelet_dir)).await;
     crate::plugins::take_back_plugins(&layout)?;
     // The run folder is empty after a reboot, and then nothing of ours is in the kernel.

@@ -258,7 +258,16 @@ impl Components {
             .into_iter()
             .find_map(|pack| Some((recipes.iter().find(|recipe| pack.has(recipe))?, pack)));
         let Some((recipe, pack)) = found else { return Ok(None) };
-        self.unpack(&pack, Origin::Relay(relay.clone()), recipe, all).await.map(Some)
+        match self.unpack(&pack, Origin::Relay(relay.clone()), recipe, all).await {
+            Err(problem) if !problem.is_tampering() => {
+                tracing::warn!(
+                    "the server did not supply {component}, so another source is tried: {}",
+                    explain(&problem)
+                );
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Tries each source's build through the relay, the one that this host would fetch itself first.

@@ -24,11 +24,13 @@ fn site() -> Site {
 }
 
 /// Leaves the site with the whole executable and nothing else. The second one is for agents.
-async fn with_only_executables(site: &mut Site) -> [PathBuf; 2] {
+pub(super) async fn with_only_executables(site: &mut Site) -> [PathBuf; 2] {
     let program = site.install_on_host("coracle", "a program");
     let mut licences = Licences::default();
     licences.add("coracle".to_owned(), b"Our terms.");
-    site.components().fetch(&[Kubectl, Helm, Runc]).await.unwrap();
+    let components = site.components();
+    let pinned = crate::Component::ALL.into_iter().filter(|it| !components.lock.all_recipes(*it).is_empty());
+    components.fetch(&Vec::from_iter(pinned)).await.unwrap();
     let compression = Compression { architecture: "x86_64", strip: "strip".to_owned(), is_quick: true };
     let cargo = site.components().pack(licences, &compression).await.unwrap();
     let executables = [false, true].map(|is_for_agents| {

@@ -141,7 +141,7 @@ async fn a_point_release_can_be_pinned_or_packed() {
     let lock = site.components().pin(&[Nft], None, None).await.unwrap();
     assert!(is_pinned(&lock) && lock.contains("version = \"1.0.7\""), "{lock}");
 
-    super::bundles::with_only_an_executable(&mut site).await;
+    super::bundles::with_only_executables(&mut site).await;
     assert!(is_pinned(&site.lock), "{}", site.lock);
     assert_eq!(run(&site.ensure(Nft).await.program(Program::Nft)), "v1.0.7");
 }
@@ -173,6 +173,6 @@ async fn the_makers_release_stands_in_for_a_package_that_debian_has_dropped() {
     let mut lock = crate::lock_text::LockText::parse(&site.lock).unwrap();
     lock.retain(|component| component == Etcd);
     site.lock = lock.to_string();
-    super::bundles::with_only_an_executable(&mut site).await;
+    super::bundles::with_only_executables(&mut site).await;
     assert!(run(&site.ensure(Etcd).await.program(Program::Etcd)).ends_with("for x86_64"));
 }

@@ -29,7 +29,7 @@ const SAMPLE_TIME: Duration = Duration::from_secs(40);
 /// Runs the parts that are named on the command line, or all.
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 16] = [
         ("starts", start_times),
         ("memory", memory::run),
         ("failover", failover),
@@ -39,6 +39,10 @@ fn main() {
         ("neighbours", neighbours::run),
         ("growth", peers::growth::run),
         ("stock", peers::node::run),
+        ("plain", peers::node::run_without_traefik),
+        ("agent", peers::node::run_agent),
+        ("endpoints", peers::endpoints::run),
+        ("smallest", peers::smallest::run),
         ("dns", peers::dns::run),
         ("store", peers::store::run),
         ("balancer", peers::balancer::run),
@@ -51,7 +55,7 @@ fn main() {
 
 fn start_times() {
     let starts: Vec<_> = (0..RUNS).map(|_| starts()).collect();
-    let names = ["empty folder to a Deployment available", "restart to API ready", "DNS pause of a restart"];
+    let names = ["empty folder to a Deployment available", "restart to API ready"];
     for (column, name) in names.into_iter().enumerate() {
         let mut seconds: Vec<_> = starts.iter().map(|run| run[column].as_secs_f64()).collect();
         seconds.sort_by(f64::total_cmp);
@@ -115,7 +119,7 @@ fn snapshot() {
     }
 }
 
-fn starts() -> [Duration; 3] {
+fn starts() -> [Duration; 2] {
     let site = Site::new();
     let server = site.node(HostSpec::new("server", 1));
     let began = Instant::now();
@@ -126,14 +130,11 @@ fn starts() -> [Duration; 3] {
     let first = began.elapsed();
 
     server.wait_until_ready();
-    let stopping = Instant::now();
     server.stop();
     let began = Instant::now();
     server.launch_again();
     server.wait_for_log("the API is up");
-    let restart = began.elapsed();
-    server.until("dig +short +time=1 +tries=1 @10.43.0.10 web.default.svc.cluster.local", "10.43.");
-    [first, restart, stopping.elapsed()]
+    [first, began.elapsed()]
 }
 
 fn mebibytes(machine: &Machine, file: &str, field: &str) -> f64 {

@@ -24,7 +24,7 @@ const SERVICES: usize = 100;
 const AGENTS: usize = 50;
 const JOINS_AT_ONCE: usize = 10;
 const MEASURES: [&str; 5] = [
-    "Creating the Services, until DNS and kube-proxy have all, s",
+    "Creating the Services, until DNS and the service proxy have all, s",
     "Restart to API ready, s",
     "Joining the agents and opening their tunnels, s",
     "Coracle's own anonymous memory with all of it, MiB",
@@ -120,13 +120,14 @@ impl Server {
     }
 }
 
-/// Returns once DNS and kube-proxy have them all.
+/// Returns once DNS and the service proxy have them all.
 fn create_services(server: &Machine, size: usize) {
     (0..size)
         .for_each(|_| Side::coracle().create(server, "services", r#""spec": {"ports": [{"port": 80}]}"#, SERVICES));
     let count =
         |script: &str| server.until(&format!("echo \"<$({script} | wc -l)>\""), &format!("<{}>", SERVICES * size));
-    count("nft list map ip kube-proxy no-endpoint-services | grep -o load-");
+    server.sh("kubectl get services -o wide | awk '/^load-/ { print $3 }' > /root/addresses");
+    count("nft list table inet coracle-services | grep -owFf /root/addresses | sort -u");
     server.sh(
         "kubectl get services -o name | sed -n 's,service/\\(load-.*\\),\\1.default.svc.cluster.local,p' > /root/names",
     );

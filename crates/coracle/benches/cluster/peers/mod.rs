@@ -3,9 +3,11 @@
 pub mod balancer;
 mod chart;
 pub mod dns;
+pub mod endpoints;
 pub mod growth;
 pub mod node;
 pub mod side;
+pub mod smallest;
 pub mod store;
 
 use std::ops::Range;

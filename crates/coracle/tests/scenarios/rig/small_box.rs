@@ -4,13 +4,13 @@ use coracle_lab::HostSpec;
 
 use super::{Machine, Site};
 
-/// Pages that others have read would not count for the host, so it gets its own copy of the programs, and reads that anew.
-const SHRINK: &str = r#"
+const COPY_PROGRAMS: &str = r"
 mkdir /var/lib/own; cd /opt/components
 cp -a cni-* containerd-* helm-* kube* nft-* runc-* $MORE /usr/local/bin/coracle /var/lib/own
 mount --bind /var/lib/own /opt/components; mount --bind /var/lib/own/coracle /usr/local/bin/coracle
-find /var/lib/own -type f -size +100k -exec sync {} ';' -exec dd status=none iflag=nocache count=0 if={} ';'
+find /var/lib/own -type f -size +100k -exec sync {} ';' -exec dd status=none iflag=nocache count=0 if={} ';'";
 
+const SHRINK: &str = r#"
 sed "s/^MemTotal:.*/MemTotal: $((MIB * 1024)) kB/" /proc/meminfo > /run/meminfo; mount --bind /run/meminfo /proc/meminfo
 cd /sys/fs/cgroup
 disk=$(stat -c %Hd:%Ld /var/lib); [ ! -e /sys/dev/block/$disk/partition ] || disk=$(cat /sys/dev/block/$disk/../dev)
@@ -19,6 +19,20 @@ if [ -d memory ]; then
 else
     echo ${MIB}M > memory.max; echo $disk rbps=100000000 > io.max
 fi"#;
+
+impl Machine {
+    /// Pages that other hosts have read would not count for this one, so it gets its own copy of the programs.
+    ///
+    /// `more` has patterns for the components that not every node runs.
+    pub fn copy_programs(&self, more: &str) {
+        self.sh(&format!("MORE='{more}'; {COPY_PROGRAMS}"));
+    }
+
+    /// Limits the memory, page cache included, and slows the disk.
+    pub fn shrink(&self, mebibytes: u32) {
+        self.sh(&format!("MIB={mebibytes}; {SHRINK}"));
+    }
+}
 
 pub struct SmallBox {
     pub server: Machine,
@@ -30,7 +44,8 @@ impl SmallBox {
     pub fn new(site: &Site, as_shipped: bool) -> Self {
         let mut server = site.node(HostSpec::new("server", 1)).with_shipped_defaults();
         server.has_traefik = as_shipped;
-        server.sh(&format!("MIB=768 MORE='{}'; {SHRINK}", if as_shipped { "traefik-*" } else { "" }));
+        server.copy_programs(if as_shipped { "traefik-*" } else { "" });
+        server.shrink(768);
         Self { server, desk: site.machine(HostSpec::new("desk", 9)) }
     }
 
