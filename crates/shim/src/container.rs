@@ -24,13 +24,15 @@ const SIGKILL: u32 = 9;
 /// For how long a container's end waits for those of the processes that were run in it.
 const EXECS_TIME: Duration = Duration::from_secs(10);
 
+/// With its specification.
+type Exec = (Arc<Process>, Vec<u8>);
+
 pub(crate) struct Container {
     pub(crate) runc: Runc,
     pub(crate) first: Arc<Process>,
     pub(crate) cgroup: Cgroup,
     pub(crate) is_paused: AtomicBool,
-    /// Each with its specification.
-    execs: Mutex<HashMap<String, (Arc<Process>, Vec<u8>)>>,
+    execs: Mutex<HashMap<String, Exec>>,
     has_own_pids: bool,
     events: Events,
 }

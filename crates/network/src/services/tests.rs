@@ -26,7 +26,7 @@ fn service(number: u16, more: &Value) -> Service {
 }
 
 fn slice(service: u16, protocol: &str, hosts: &[u8]) -> Slice {
-    let endpoint = |host: &u8| json!({"addresses": [format!("10.42.0.{host}")], "nodeName": if host % 2 == 0 { "own" } else { "other" }});
+    let endpoint = |host: &u8| json!({"addresses": [format!("10.42.0.{host}")], "nodeName": if host.is_multiple_of(2) { "own" } else { "other" }});
     let slice = json!({
         "metadata": {"namespace": "shop", "labels": {"kubernetes.io/service-name": format!("s{service}")}},
         "addressType": "IPv4",
