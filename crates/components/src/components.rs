@@ -11,13 +11,13 @@ use tokio::task::JoinSet;
 
 use crate::debian::Mirror;
 use crate::error::{Error, Problem};
+use crate::extraction::{self, Extraction, Origin};
 use crate::fetch::Fetch;
 use crate::folder::Folder;
 use crate::installed::{Installed, Place};
 use crate::lock::{BadLock, Lock, Recipe};
 use crate::machine::Machine;
 use crate::mirrors::{CONDA_MIRROR, DEBIAN_MIRROR, RELEASE_MIRROR};
-use crate::pack::{self, Origin, Pack};
 use crate::probe::{self, OnHost};
 use crate::route::{self, Abilities, Route};
 use crate::threads::{blocking, joined};
@@ -81,7 +81,7 @@ enum HostPrograms {
 
 enum Plan {
     Use { place: Place, version: Version, source: String },
-    Unpack(Pack, Origin, Recipe),
+    Unpack(Extraction, Recipe),
     Fetch(Fetch),
     Impossible(Problem),
 }
@@ -150,7 +150,7 @@ impl Components {
         let status = |component| {
             let (version, source, state) = match self.plan(component, HostPrograms::Allowed) {
                 Plan::Use { version, source, .. } => (version.to_string(), source, State::Ready),
-                Plan::Unpack(.., recipe) => lacking(&recipe, pack::LABEL),
+                Plan::Unpack(.., recipe) => lacking(&recipe, extraction::LABEL),
                 Plan::Fetch(fetch) => lacking(&fetch.recipe, fetch.label()),
                 Plan::Impossible(_) => {
                     let pinned = self.lock.version(component, self.machine.architecture);
@@ -184,8 +184,8 @@ impl Components {
             Plan::Impossible(problem @ Problem::UnusableFolder(_)) => {
                 return Err(Error::without_remedy(component, problem));
             }
-            Plan::Unpack(pack, origin, recipe) => {
-                let folder = self.unpack(&pack, origin, &recipe, all).await;
+            Plan::Unpack(extraction, recipe) => {
+                let folder = extraction.run(&self.dir, &self.machine, &self.lock, &recipe, all).await;
                 return self.or_the_hosts(component, folder, None, host).await;
             }
             Plan::Impossible(problem) => Err(problem),
@@ -258,7 +258,8 @@ impl Components {
             .into_iter()
             .find_map(|pack| Some((recipes.iter().find(|recipe| pack.has(recipe))?, pack)));
         let Some((recipe, pack)) = found else { return Ok(None) };
-        match self.unpack(&pack, Origin::Relay(relay.clone()), recipe, all).await {
+        let extraction = Extraction { pack, origin: Origin::Relay(relay.clone()) };
+        match extraction.run(&self.dir, &self.machine, &self.lock, recipe, all).await {
             Err(problem) if !problem.is_tampering() => {
                 tracing::warn!(
                     "the server did not supply {component}, so another source is tried: {}",
@@ -321,7 +322,7 @@ impl Components {
         if let Some(bundle) = &self.machine.bundle {
             for pack in bundle.packs().unwrap_or_default() {
                 if let Some(recipe) = recipes.iter().find(|recipe| pack.has(recipe)) {
-                    return Plan::Unpack(pack, Origin::Bundle(bundle.clone()), recipe.clone());
+                    return Plan::Unpack(Extraction { pack, origin: Origin::Bundle(bundle.clone()) }, recipe.clone());
                 }
             }
         }

@@ -20,6 +20,7 @@ mod digest;
 mod download;
 mod embedded;
 mod error;
+mod extraction;
 mod fetch;
 mod folder;
 pub mod image;

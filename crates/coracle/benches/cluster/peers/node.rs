@@ -52,7 +52,8 @@ pub fn run_without_traefik() {
 /// A node that only runs one pod.
 pub fn run_agent() {
     let [ours, stocks] = in_turns(|side| {
-        let (site, side) = (Site::new(), Side::of(side));
+        let site = Site::new();
+        let side = Side::of(side);
         let [server, worker] = [1, 2].map(|number| side.machine(&site, number));
         worker.copy_programs("");
         side.start_api(&server);

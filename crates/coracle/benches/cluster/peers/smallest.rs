@@ -53,7 +53,8 @@ fn live_in(side: &Side, mebibytes: u32) {
         )
     };
     desk.sh("kubectl wait --timeout 60s -A --for condition=Ready pods --all --field-selector status.phase!=Succeeded");
-    let (before, began) = (history(), Instant::now());
+    let before = history();
+    let began = Instant::now();
     let mut slow_reads = 0;
     for read in 1..=READS {
         let time = seconds(|| drop(desk.sh("kubectl --request-timeout 30s get --raw /api/v1/pods > /dev/null")));
