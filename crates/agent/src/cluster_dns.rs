@@ -26,6 +26,8 @@ use crate::registration::Nodes;
 use crate::resolv_conf::HostDns;
 
 const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(300);
+/// For the lists, after which a resolver that is alone serves what it can.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the resolver is made from.
 pub(crate) struct ClusterDns<'a> {
@@ -110,18 +112,19 @@ impl ClusterDns<'_> {
 }
 
 impl Informant {
-    /// The last one goes on answering until this one knows as much.
+    /// The last one goes on answering until this one knows as much. With none, queries wait a moment in the sockets.
     async fn keep_one(&mut self, post: &mut Post<Resolver>) -> Result<Infallible, ResidentError> {
-        let has_predecessor = post.is_held();
         let mut resolver = post.hire(&self.config).await?;
         resolver.tell(&self.surroundings()).await?;
         let mut feed = Feed::new(&self.reader);
         let mut has_additions = false;
         let mut is_due = true;
+        let mut is_overdue = false;
+        let mut looks = tokio::time::interval_at(tokio::time::Instant::now() + PATIENCE, PATIENCE);
         self.additions.mark_changed();
         loop {
             let is_informed = feed.is_listed() && has_additions;
-            if is_due && (is_informed || !has_predecessor) {
+            if is_due && (is_informed || is_overdue) {
                 let in_pod = self.in_pod.borrow_and_update().clone();
                 resolver.serve(&self.on_node.clone().into_iter().chain(in_pod).collect()).await?;
                 is_due = false;
@@ -137,6 +140,10 @@ impl Informant {
                     Some(News::Additions { good, mistaken })
                 }
                 Ok(()) = self.in_pod.changed() => None,
+                _ = looks.tick(), if is_due => {
+                    is_overdue = resolver.is_alone();
+                    None
+                }
                 outcome = resolver.watch() => outcome.map(|()| None)?,
             };
             match news {

@@ -3,11 +3,12 @@
 //! One's rules go only once the other's are in place, and conntrack carries open connections across.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use coracle_components::Program;
 use coracle_config::{ServiceProxy, Settings};
 use coracle_host::kernel::protected_oom_score;
-use coracle_host::tasks::wait_for;
+use coracle_host::tasks::{BoxError, wait_for};
 use coracle_kube::api;
 use coracle_network::{kube_proxy, services};
 use coracle_pki::Leaf;
@@ -21,6 +22,8 @@ use crate::registration::{self, Nodes};
 use crate::{Error, Node};
 
 const HEALTH_PORT: u16 = 10256;
+/// For a kube-proxy whose rules we cannot see, and whose file of settings may have moved its health check.
+const FIRST_SYNC_TIME: Duration = Duration::from_secs(20);
 
 /// A choice whose rules are guarded.
 pub(crate) struct Chosen {
@@ -46,6 +49,14 @@ fn default_health(node_ips: &[IpAddr]) -> SocketAddr {
 fn uses_nftables(settings: &Settings) -> bool {
     let args = &settings.node.kube_proxy_args;
     args.values("proxy-mode").last().is_none_or(|mode| *mode == "nftables") && args.values("config").is_empty()
+}
+
+/// Until its first sync, kube-proxy gives the year 1 as the time of its last.
+async fn check_synced(health: Option<SocketAddr>) -> Result<(), BoxError> {
+    let url = format!("http://{}/healthz", health.ok_or("it has no health check")?);
+    let answer =
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?.get(url).send().await?.text().await?;
+    if answer.contains("\"0001-01-01") { Err("it has written none; see kube-proxy.log".into()) } else { Ok(()) }
 }
 
 pub(crate) fn kube_proxy_args(settings: &Settings, layout: &Layout, node_ips: &[IpAddr]) -> Vec<String> {
@@ -118,6 +129,10 @@ impl Node {
                 // It passes its health check before it has written anything.
                 if uses_nftables(settings) {
                     wait_for("kube-proxy's rules", || kube_proxy::check_rules(&settings.cluster.service_cidrs)).await;
+                } else {
+                    let address = health(settings, node_ips);
+                    let synced = wait_for("kube-proxy's rules", || check_synced(address));
+                    let _ = tokio::time::timeout(FIRST_SYNC_TIME, synced).await;
                 }
             }
             None => kube_proxy::remove_rules(nft, &layout.run_dir).await?,

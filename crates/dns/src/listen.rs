@@ -135,7 +135,7 @@ async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: C
                 if audience.include(peer.ip(), &responder)
                     && let Some(place) = places.take([(peer.ip(), CLIENTS_APPETITE)])
                 {
-                    connections.spawn(serve_connection(stream, peer.ip(), responder.clone(), place));
+                    connections.spawn(serve_connection(stream, peer.ip(), responder.clone(), place, leave.clone()));
                 }
             }
         }
@@ -144,12 +144,30 @@ async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: C
     while connections.join_next().await.is_some() {}
 }
 
-async fn serve_connection(stream: TcpStream, client: IpAddr, responder: Arc<Responder>, _place: Place<IpAddr>) {
+/// After `leave`, it closes between two queries, and the client connects to the successor.
+async fn serve_connection(
+    stream: TcpStream,
+    client: IpAddr,
+    responder: Arc<Responder>,
+    _place: Place<IpAddr>,
+    leave: CancellationToken,
+) {
     let (reader, mut writer) = stream.into_split();
-    let responses = stream::unfold((reader, responder), |(mut reader, responder)| async move {
-        let query = timeout(TCP_TIMEOUT, read_frame(&mut reader, MAX_QUERY_BYTES)).await.ok()?.ok()?;
-        Some((responder.respond(client, &query)?, (reader, responder)))
-    });
+    let never = CancellationToken::new();
+    let responses =
+        stream::unfold((reader, responder, never, leave), |(mut reader, responder, end, leave)| async move {
+            let next = async {
+                let mut first_byte = [0];
+                tokio::select! {
+                    biased;
+                    _ = reader.peek(&mut first_byte) => {}
+                    () = end.cancelled() => return None,
+                }
+                read_frame(&mut reader, MAX_QUERY_BYTES).await.ok()
+            };
+            let query = timeout(TCP_TIMEOUT, next).await.ok()??;
+            Some((responder.respond(client, &query)?, (reader, responder, leave.clone(), leave)))
+        });
     let replies = responses.map(|response| async {
         match response {
             Response::Ready(reply) => reply,

@@ -81,6 +81,11 @@ impl Cgroup {
         self.counters(self.oom_file()).get("oom_kill")
     }
 
+    /// systemd removes a group as soon as it is empty.
+    pub(crate) fn is_gone(&self) -> bool {
+        !self.path(self.oom_file()).exists()
+    }
+
     fn oom_file(&self) -> &'static str {
         if matches!(self, Self::V1(_)) { "memory.oom_control" } else { "memory.events" }
     }
@@ -107,13 +112,15 @@ impl Cgroup {
 }
 
 impl Alarm {
-    pub(crate) async fn ring(&mut self) {
+    /// Sets `ran_short` at once if version 1 has rung for lack of memory, and not for the removal of `cgroup`.
+    pub(crate) async fn ring(&mut self, cgroup: &Cgroup, ran_short: &mut bool) {
         let Some((descriptor, interest)) = &self.0 else { return std::future::pending().await };
         match descriptor.ready(*interest).await {
             Ok(mut guard) if !guard.ready().is_read_closed() => guard.clear_ready(),
             _ => return self.0 = None,
         }
         if interest.is_readable() {
+            *ran_short |= !cgroup.is_gone();
             tokio::time::sleep(KILLING_TIME).await;
         }
     }

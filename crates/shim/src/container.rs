@@ -198,12 +198,14 @@ impl Container {
     async fn see_out_first(self: Arc<Self>, mut status: oneshot::Receiver<reaper::Status>) {
         let mut alarm = self.cgroup.alarm();
         let mut told = 0;
+        let mut ran_short = false;
         let status = loop {
             let status = tokio::select! {
                 status = &mut status => Some(status.unwrap_or(255)),
-                () = alarm.ring() => None,
+                () = alarm.ring(&self.cgroup, &mut ran_short) => None,
             };
-            let kills = self.cgroup.oom_kills();
+            let is_uncounted = ran_short && status == Some(128 + SIGKILL) && self.cgroup.is_gone();
+            let kills = self.cgroup.oom_kills().max(is_uncounted.into());
             if kills > told {
                 told = kills;
                 self.events.publish(

@@ -1,6 +1,6 @@
 //! containerd's Task service.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::atomic::Ordering;
@@ -223,8 +223,8 @@ impl Task for Service {
         let container = self.container(&request.id)?;
         // A containerd that starts drops each task without a process, and its exit code with it. A Job that
         // succeeded meanwhile would run again, so the first process counts until the task is deleted.
-        let ended = container.first.exit().map(|_| container.first.number());
-        let all = container.cgroup.processes().into_iter().chain(ended);
+        let all =
+            BTreeSet::from_iter(container.cgroup.processes().into_iter().chain([container.first.number()])).into_iter();
         Ok(api::PidsResponse {
             processes: all.map(|pid| api::ProcessInfo { pid, ..Default::default() }).collect(),
             ..Default::default()

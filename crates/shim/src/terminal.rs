@@ -92,12 +92,30 @@ impl Terminal {
     }
 }
 
+/// Tokio takes a terminal that has once been closed as ready for good, and its own loop would then never yield.
+async fn when_ready(
+    master: &Master,
+    interest: Interest,
+    mut transfer: impl FnMut(&OwnedFd) -> io::Result<usize>,
+) -> io::Result<usize> {
+    loop {
+        let mut guard = master.ready(interest).await?;
+        let was_closed = guard.ready().is_read_closed() || guard.ready().is_write_closed();
+        match guard.try_io(|master| transfer(master.get_ref())) {
+            Ok(outcome) => return outcome,
+            Err(_) if was_closed => tokio::time::sleep(REOPENING_TIME).await,
+            Err(_) => {}
+        }
+    }
+}
+
 async fn type_in(mut input: Receiver, master: &Master) -> io::Result<()> {
     let mut buffer = vec![0; 1024];
     while let length @ 1.. = input.read(&mut buffer).await? {
         let mut rest = &buffer[..length];
         while !rest.is_empty() {
-            rest = &rest[master.async_io(Interest::WRITABLE, |master| Ok(rustix::io::write(master, rest)?)).await?..];
+            rest =
+                &rest[when_ready(master, Interest::WRITABLE, |master| Ok(rustix::io::write(master, rest)?)).await?..];
         }
     }
     Ok(())
@@ -112,7 +130,7 @@ async fn show(master: &Master, mut output: Option<Output>, no_more: &Cancellatio
         let outcome = match is_last {
             true => read(master.get_ref()),
             false => no_more
-                .run_until_cancelled(master.async_io(Interest::READABLE, read))
+                .run_until_cancelled(when_ready(master, Interest::READABLE, read))
                 .await
                 .unwrap_or(Err(ErrorKind::Interrupted.into())),
         };

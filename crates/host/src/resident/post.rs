@@ -94,11 +94,6 @@ impl<D: Duty> Post<D> {
         Ok(sockets)
     }
 
-    /// Whether any runs.
-    pub fn is_held(&self) -> bool {
-        self.holders().is_ok_and(|holders| !holders.is_empty())
-    }
-
     /// Has all that run leave.
     pub fn vacate(&self) -> Result<(), FileError> {
         self.dismiss_all_but(None)
@@ -148,6 +143,12 @@ impl<D: Duty> Post<D> {
 }
 
 impl<D: Duty> Resident<'_, D> {
+    /// Whether no other runs at its post.
+    pub fn is_alone(&self) -> bool {
+        let is_this = |holder: &Process| Some(holder.pid().cast_unsigned()) == self.child.id();
+        self.post.holders().unwrap_or_default().iter().all(is_this)
+    }
+
     /// It is not cancel safe.
     pub async fn tell(&mut self, news: &D::News) -> Result<(), ResidentError> {
         self.exchange(&Order::News(news), None).await

@@ -2,10 +2,10 @@
 //!
 //! A frontend is an element of a map, which leads to a chain that all with as many endpoints share. That chain draws a
 //! number, and finds the endpoint in another map. So a change touches elements alone, and costs neither nft nor the
-//! kernel a look at the other Services. Only source ranges and affinity take chains of their own.
+//! kernel a look at the other Services. Only source ranges, affinity and many addresses take chains of their own.
 
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use coracle_protocol::addresses::comma_list;
 use coracle_protocol::ports::{Port, Protocol};
@@ -100,6 +100,21 @@ pub(super) fn port_key(port: Port) -> String {
     format!("{} . {}", port.1.number(), port.0)
 }
 
+/// Those that a script of a whole table has. It does not say of which family a node port is, so that comes for both.
+pub(super) fn udp_frontends_in(script: &str) -> impl Iterator<Item = Frontend> {
+    let frontends = |line: &str| {
+        let key = line.split_once(" comment \"")?.0.rsplit("{ ").next()?;
+        let (before, port) = key.rsplit_once(&format!("{} . ", Protocol::Udp.number()))?;
+        let port = Port(port.parse().ok()?, Protocol::Udp);
+        let ips = match before.strip_suffix(" . ") {
+            Some(ip) => vec![ip.parse().ok()?],
+            None => vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()],
+        };
+        Some(ips.into_iter().map(move |ip| Frontend { ip, port }))
+    };
+    script.lines().filter_map(frontends).flatten()
+}
+
 /// A shared fact may come more than once.
 pub(super) fn of(frontend: Frontend, route: &Route, site: &Site) -> Vec<Fact> {
     let family = Family::of(frontend.ip);
@@ -189,6 +204,14 @@ impl Writer<'_> {
             return format!("goto {}", self.sticky_choice(targets, seconds));
         }
         let Self { frontend: Frontend { ip, port: Port(port, protocol) }, family, place, .. } = *self;
+        if self.backends.has_many_addresses {
+            let all =
+                comma_list((0..).zip(targets).map(|(number, it)| format!("{number} : {} . {}", it.ip(), it.port())));
+            let draw = format!("numgen random mod {}", targets.len());
+            let send =
+                format!("meta l4proto {} dnat {family} addr . port to {draw} map {{ {all} }}", protocol.number());
+            return format!("goto {}", self.chain("pool", vec![send]));
+        }
         for (number, target) in (first..).zip(targets) {
             let value = format!(" : {} . {}", target.ip(), target.port());
             self.element(Purpose::Endpoints(place, protocol), format!("{}{port} . {number}", place.before(ip)), value);

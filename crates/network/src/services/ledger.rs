@@ -124,6 +124,13 @@ impl Ledger {
         script.into_whole(&frame.chains(&self.site))
     }
 
+    /// For when the rules may have been wrong: where the flows of each UDP frontend, and of those in `script`, may go on.
+    pub(super) fn all_flows(&self, script: &str) -> BTreeMap<Frontend, Option<Targets>> {
+        let present = self.claims.keys().copied().filter(|frontend| frontend.port.1 == Protocol::Udp);
+        let serving = |frontend| (frontend, self.route(frontend).map(|route| route.backends.serving.clone()));
+        facts::udp_frontends_in(script).chain(present).map(serving).collect()
+    }
+
     pub(super) fn is_node_port(&self, port: Port) -> bool {
         self.claims.contains_key(&Frontend { ip: std::net::Ipv4Addr::UNSPECIFIED.into(), port })
     }

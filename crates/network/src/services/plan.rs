@@ -60,6 +60,8 @@ pub(super) struct Backends {
     pub(super) service: Arc<str>,
     pub(super) port: Port,
     pub(super) affinity_seconds: Option<i32>,
+    /// As ServiceLB gives it one for each node. Each would otherwise have its own copy of the endpoints.
+    pub(super) has_many_addresses: bool,
     /// If no node has one, connections are refused.
     pub(super) any_is_usable: bool,
     /// Those to which a flow may go on.
@@ -70,11 +72,21 @@ pub(super) struct Backends {
 
 type Endpoints<'a> = BTreeMap<SocketAddr, &'a Endpoint>;
 
+const FEW_ADDRESSES: usize = 4;
+/// Of a Service's outer addresses, ports and endpoints. All other Services wait while those are gone through.
+const MOST_COMBINATIONS: usize = 2_000_000;
+
 pub(super) fn routes(key: &Arc<str>, service: &Service, slices: &[&Slice], site: &Site) -> Vec<(Frontend, Route)> {
     let mut routes = Vec::new();
     for &cluster_ip in &service.cluster_ips {
         let family = Family::of(cluster_ip);
         let [inner_sources, outer_sources] = sources(service, family, site);
+        let addresses = Vec::from_iter(
+            [(Entrance::Balancer, &service.balancer_ips), (Entrance::ExternalIp, &service.external_ips)]
+                .into_iter()
+                .flat_map(|(entrance, ips)| ips.iter().map(move |ip| (entrance, *ip)))
+                .filter(|(_, ip)| Family::of(*ip) == family),
+        );
         for port in &service.ports {
             let endpoints = endpoints(slices, port, family);
             let everywhere = of_cluster(&endpoints, site.zone.as_deref());
@@ -84,6 +96,7 @@ pub(super) fn routes(key: &Arc<str>, service: &Service, slices: &[&Slice], site:
                 service: key.clone(),
                 port: port.port,
                 affinity_seconds: service.affinity_seconds,
+                has_many_addresses: addresses.len() > FEW_ADDRESSES,
                 any_is_usable: !everywhere.is_empty(),
                 serving: chosen(&endpoints, |endpoint| endpoint.is_serving || endpoint.is_ready),
                 nearby: nearby.map(|endpoint| endpoint.ip).collect(),
@@ -107,12 +120,18 @@ pub(super) fn routes(key: &Arc<str>, service: &Service, slices: &[&Slice], site:
                 let frontend = Frontend { ip: unspecified_like(cluster_ip), port: Port(number, port.port.1) };
                 routes.push((frontend, outer(Entrance::NodePort)));
             }
-            for (entrance, ips) in
-                [(Entrance::Balancer, &service.balancer_ips), (Entrance::ExternalIp, &service.external_ips)]
-            {
-                let own = ips.iter().filter(|ip| Family::of(**ip) == family);
-                routes.extend(own.map(|&ip| (Frontend { ip, port: port.port }, outer(entrance))));
+            // A frontend weighs as much as some twenty endpoints.
+            let most = (MOST_COMBINATIONS / service.ports.len() / (endpoints.len() + 20)).max(FEW_ADDRESSES);
+            if addresses.len() > most {
+                tracing::warn!(
+                    "the Service {key} is served on port {} at only the first {most} of its {} outer addresses. \
+                     Remedy: give it fewer addresses, ports or endpoints",
+                    port.port,
+                    addresses.len()
+                );
             }
+            let served = addresses.iter().take(most);
+            routes.extend(served.map(|&(entrance, ip)| (Frontend { ip, port: port.port }, outer(entrance))));
         }
     }
     routes

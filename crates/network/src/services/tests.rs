@@ -137,3 +137,25 @@ fn source_ranges_close_a_family_that_they_do_not_name_unless_they_mean_everyone(
         assert_eq!(sources.each_ref().map(Option::as_deref), expected, "{ranges}");
     }
 }
+
+#[test]
+fn many_addresses_share_one_copy_of_the_endpoints_and_too_many_are_cut_off() {
+    let addresses = |count: u16| Vec::from_iter((0..count).map(|it| format!("10.202.{}.{}", it / 250, it % 250)));
+    let mut ledger = with([(1, json!({"externalIPs": addresses(200)}))]);
+    assert_eq!(table(&mut ledger).matches("10.42.0.1 . 8080").count(), 1);
+
+    let ports = Vec::from_iter((1..=1000).map(|port| json!({"name": format!("p{port}"), "port": port})));
+    let greedy = service(1, &json!({"externalIPs": addresses(1000), "ports": ports}));
+    let routes = super::plan::routes(&"shop/s1".into(), &greedy, &[], &Site::default());
+    assert_eq!(routes.len(), 1000 * (1 + 100));
+}
+
+#[test]
+fn a_whole_table_ends_the_udp_flows_of_services_that_went_meanwhile() {
+    let udp = |number: u16| json!({"ports": [{"port": 17, "protocol": "UDP", "nodePort": 30_000 + number}]});
+    let earlier = table(&mut with([(1, udp(1)), (17, udp(17)), (3, json!({}))]));
+    let flows = with([(1, udp(1))]).all_flows(&earlier);
+    let fates = Vec::from_iter(flows.iter().map(|(at, fate)| format!("{} {} {}", at.ip, at.port.0, fate.is_some())));
+    let expected = "0.0.0.0 30001 true, 0.0.0.0 30017 false, 10.43.0.1 17 true, 10.43.0.17 17 false, :: 30001 false, :: 30017 false";
+    assert_eq!(fates.join(", "), expected);
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use coracle_host::kernel::Sysctls;
@@ -11,10 +12,9 @@ use tokio::sync::watch;
 
 use super::TABLE;
 use super::frame::Frame;
-use super::health::Health;
+use super::health::{Check, Health};
 use super::ledger::{Ledger, Settlement};
 use super::plan::{Frontend, Targets};
-use super::script::Whole;
 use crate::table::Drift;
 use crate::{Error, PodNetwork, kube_proxy, listeners, nft};
 
@@ -36,6 +36,7 @@ pub(super) struct Writer {
     flows: watch::Sender<StrayFlows>,
     /// What waits for the rules to be written.
     unwritten_flows: StrayFlows,
+    unwritten_checks: BTreeMap<Arc<str>, Option<Check>>,
     /// That of the kernel's table, if that is known to be as we left it.
     loaded: Option<Frame>,
     drift: Drift,
@@ -52,9 +53,21 @@ impl Writer {
         health: watch::Sender<Health>,
         flows: watch::Sender<StrayFlows>,
     ) -> Self {
-        let (unwritten_flows, loaded, drift, copy_due, has_taken_over) = Default::default();
+        let (unwritten_flows, unwritten_checks, loaded, drift, copy_due, has_taken_over) = Default::default();
         let copying_pause = LEAST_COPYING_PAUSE;
-        Self { ledger, network, health, flows, unwritten_flows, loaded, drift, copy_due, copying_pause, has_taken_over }
+        Self {
+            ledger,
+            network,
+            health,
+            flows,
+            unwritten_flows,
+            unwritten_checks,
+            loaded,
+            drift,
+            copy_due,
+            copying_pause,
+            has_taken_over,
+        }
     }
 
     /// Has the next round write all anew.
@@ -67,15 +80,7 @@ impl Writer {
         self.set_behind(|since| since.or(Some(Instant::now())));
         let Settlement { script, flows, checks, has_new_node_port } = self.with_ledger(Ledger::settle).await;
         self.unwritten_flows.extend(flows);
-        self.health.send_if_modified(|health| {
-            let ports = |health: &Health| Vec::from_iter(checks.keys().map(|key| Some(health.checks.get(key)?.port)));
-            let before = ports(health);
-            for (key, check) in &checks {
-                health.checks.remove(key);
-                health.checks.extend(check.clone().map(|check| (key.clone(), check)));
-            }
-            ports(health) != before
-        });
+        self.unwritten_checks.extend(checks);
 
         let mut loaded = self.loaded.take();
         if (inspects || loaded.is_none()) && self.drift.is_possible().await {
@@ -98,6 +103,7 @@ impl Writer {
         }
         self.loaded = Some(frame);
         self.set_behind(|_| None);
+        self.publish_checks();
         if !self.has_taken_over {
             self.take_over().await?;
         }
@@ -115,6 +121,20 @@ impl Writer {
         self.with_ledger(move |ledger| TABLE.keep(&run_dir, &ledger.whole(&frame).replacement())).await?;
         self.copying_pause = LEAST_COPYING_PAUSE.max(began.elapsed() * COPYING_SHARE);
         Ok(())
+    }
+
+    /// Only after the rules, or a load balancer would send traffic that they still drop.
+    fn publish_checks(&mut self) {
+        let checks = std::mem::take(&mut self.unwritten_checks);
+        self.health.send_if_modified(|health| {
+            let ports = |health: &Health| Vec::from_iter(checks.keys().map(|key| Some(health.checks.get(key)?.port)));
+            let before = ports(health);
+            for (key, check) in &checks {
+                health.checks.remove(key);
+                health.checks.extend(check.clone().map(|check| (key.clone(), check)));
+            }
+            ports(health) != before
+        });
     }
 
     /// The listeners read this when they are asked, and need no waking.
@@ -135,7 +155,9 @@ impl Writer {
 
     async fn write_whole(&mut self, frame: &Frame) -> Result<(), Error> {
         let frame = frame.clone();
-        let whole: Whole = self.with_ledger(move |ledger| ledger.whole(&frame)).await;
+        let earlier = TABLE.kept(&self.network.cni.run_dir)?.unwrap_or_default();
+        let (whole, flows) = self.with_ledger(move |ledger| (ledger.whole(&frame), ledger.all_flows(&earlier))).await;
+        self.unwritten_flows.extend(flows);
         let PodNetwork { nft, cni, .. } = &self.network;
         let outline = nft::outline(nft, TABLE.name).await;
         // It fails if someone has deleted a map, or if another release has made the table.

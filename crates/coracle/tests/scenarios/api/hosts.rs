@@ -27,7 +27,10 @@ fn what_is_in_the_way_is_named_with_its_remedy() {
 
     for (file, remedy) in [("/etc/hosts", "localhost > /etc/hosts"), ("/etc/protocols", "netbase")] {
         machine.sh(&format!("mv {file} /tmp/aside"));
-        assert_holds(&machine.refusal("coracle server"), &[&format!("without {file}"), remedy]);
+        assert_holds(
+            &machine.refusal("coracle server --service-proxy kube-proxy"),
+            &[&format!("without {file}"), remedy],
+        );
         machine.sh(&format!("mv /tmp/aside {file}"));
     }
 

@@ -122,7 +122,10 @@ impl Sample {
             "externalTrafficPolicy": is_external.then_some(self.external_policy),
             "healthCheckNodePort": self.health_port(side),
             "sessionAffinity": if self.has_affinity { "ClientIP" } else { "None" },
-            "externalIPs": self.has_external_ips.then(|| self.ips(202, side)),
+            // With many addresses, the rules take another form.
+            "externalIPs": self.has_external_ips.then(|| {
+                Vec::from_iter((202..if self.number.is_multiple_of(2) { 207 } else { 203 }).flat_map(|net| self.ips(net, side)))
+            }),
             "loadBalancerClass": is_balancer.then_some("example.test/none"),
             "loadBalancerSourceRanges": self.source_ranges,
         });

@@ -45,6 +45,12 @@ pub fn pods_that_try_their_shims_are_made(server: &Machine) {
             pod("greedy", "exec tail /dev/zero", "resources: {limits: {memory: 24Mi}}", ""),
             pod("talker", "read word; echo got-$word on $(tty); exit 5", "stdin: true, tty: true", ""),
             pod("loud", &format!("echo before; {until_told}; seq 3; exit 3"), "", ""),
+            pod(
+                "reopening",
+                "exec <&- >&- 2>&-; sleep 1; exec > /dev/console; echo again; exec sleep 999",
+                "tty: true",
+                "",
+            ),
             pod("sharing", "sleep 4321 & exit 0", "", "hostPID: true,"),
             pod("orphan", "exec sleep 4322", "", ""),
             many_layers,
@@ -91,6 +97,8 @@ pub fn exec_and_attach_work_with_and_without_a_terminal(server: &Machine) {
     assert_holds(&server.sh(&in_terminal("exec -it shell -- sh", "/ # ", sized)), &["in-/dev/pts/", "status=6"]);
     assert_holds(&server.sh(&in_terminal("attach -it talker", "pressing enter", "word")), &["got-word on /dev/pts/0"]);
     server.until(&ending("talker"), "<Error 5>");
+    server.until("kubectl logs reopening", "again");
+    assert_eq!(server.sh("kubectl exec reopening -- echo served"), "served");
 }
 
 pub fn limits_change_in_place_and_usage_is_counted(server: &Machine) {
@@ -130,6 +138,6 @@ pub fn a_pod_talks_and_ends_while_containerd_is_away(server: &Machine) {
 pub fn nothing_is_left_of_a_killed_shim_or_a_deleted_pod(server: &Machine) {
     server.sh(&format!("shim=$({}); kill -s KILL ${{shim% *}}", shim_of("orphan")));
     server.until("! pgrep --full '^sleep 4322'", "");
-    server.sh("kubectl delete pods shell greedy talker loud sharing orphan layered unknown");
+    server.sh("kubectl delete pods shell greedy talker loud reopening sharing orphan layered unknown");
     server.until("echo \"<$(pgrep --count --full '^[^ ]*containerd-shim') $(grep -c /rootfs /proc/mounts)>\"", "<1 2>");
 }
