@@ -107,7 +107,7 @@ fn a_pod_on_the_agent_has_a_filter_and_a_limit(Cluster { server, agent }: &Clust
 
 fn every_control_has_a_verdict_and_none_fails(Cluster { server, agent }: &Cluster) {
     let verdicts = server.sh(BENCHMARK);
-    assert_holds(&verdicts, &["on this machine: 31 MANUAL, 24 N/A, 76 PASS"]);
+    assert_holds(&verdicts, &["on this machine: 31 MANUAL, 25 N/A, 75 PASS"]);
     assert_verdicts(&verdicts, "PASS", &["1.1.9", "1.2.16", "1.2.28", "1.4.1", "4.2.12", "4.2.14", "5.2.1", "5.2.2"]);
     let verdicts = agent.sh(BENCHMARK);
     assert_verdicts(&verdicts, "PASS", &["1.1.21", "4.2.5", "4.2.12", "4.2.13", "4.2.14"]);

@@ -46,7 +46,12 @@ fn locate(files: Files, paths: &Paths, programs: &Programs) -> Seen<Vec<PathBuf>
         Ok(all)
     };
     let is_server = layout.tls().exists();
+    let of_proxy = paths.agent_dir().join("kubeproxy.kubeconfig");
     match files {
+        // The built-in service proxy uses the same file.
+        Files::Of(Program::Proxy, _) if !programs.contains_key(&Program::Proxy) && of_proxy.exists() => {
+            Ok(vec![of_proxy])
+        }
         Files::Of(program, flag) => named(program, flag),
         Files::KubeletConfig => of_kubelet(running(programs, Program::Kubelet)?),
         Files::Cni => {
