@@ -141,7 +141,11 @@ impl Talk {
             }
             Self::Udp(socket) => {
                 let mut bytes = [0; 100];
-                let length = socket.send(b"?").and_then(|_| socket.recv(&mut bytes))?;
+                // The host's own rules fail the sending whether they drop or refuse. Only a refusal is then received.
+                let sent = socket
+                    .send(b"?")
+                    .or_else(|error| if error.kind() == io::ErrorKind::PermissionDenied { Ok(0) } else { Err(error) });
+                let length = sent.and_then(|_| socket.recv(&mut bytes))?;
                 line += &String::from_utf8_lossy(&bytes[..length]);
                 socket.local_addr()?
             }
