@@ -144,7 +144,7 @@ async fn serve_tcp(listener: TcpListener, responder: Arc<Responder>, audience: C
     while connections.join_next().await.is_some() {}
 }
 
-/// After `leave`, it closes between two queries, and the client connects to the successor.
+/// After `leave`, it closes right after a reply, when no query is on its way, and the client connects to the successor.
 async fn serve_connection(
     stream: TcpStream,
     client: IpAddr,
@@ -153,21 +153,16 @@ async fn serve_connection(
     leave: CancellationToken,
 ) {
     let (reader, mut writer) = stream.into_split();
-    let never = CancellationToken::new();
-    let responses =
-        stream::unfold((reader, responder, never, leave), |(mut reader, responder, end, leave)| async move {
-            let next = async {
-                let mut first_byte = [0];
-                tokio::select! {
-                    biased;
-                    _ = reader.peek(&mut first_byte) => {}
-                    () = end.cancelled() => return None,
-                }
-                read_frame(&mut reader, MAX_QUERY_BYTES).await.ok()
-            };
-            let query = timeout(TCP_TIMEOUT, next).await.ok()??;
-            Some((responder.respond(client, &query)?, (reader, responder, leave.clone(), leave)))
-        });
+    let responses = stream::unfold((reader, responder, false), move |(mut reader, responder, is_closing)| {
+        let leave = leave.clone();
+        async move {
+            if is_closing {
+                reader.peek(&mut [0]).now_or_never()?.ok()?;
+            }
+            let query = timeout(TCP_TIMEOUT, read_frame(&mut reader, MAX_QUERY_BYTES)).await.ok()?.ok()?;
+            Some((responder.respond(client, &query)?, (reader, responder, leave.is_cancelled())))
+        }
+    });
     let replies = responses.map(|response| async {
         match response {
             Response::Ready(reply) => reply,

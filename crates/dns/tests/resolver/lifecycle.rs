@@ -34,6 +34,9 @@ async fn one_that_leaves_finishes_its_queries_while_its_successor_takes_new_ones
     assert_eq!(data(&Udp::connect(POD, address).await.ask(WEB, A).await), [WEB_ADDRESS]);
     assert!(Tcp::connect(POD, address).await.ask(WEB, A).await.is_some());
     assert_eq!(pod.receive().await.response_code, ServFail);
+    // One more is answered, if the first came before the order to leave.
+    connection.ask(WEB, A).await;
+    assert!(connection.ask(WEB, A).await.is_none(), "an open connection must move on to the successor");
     drop(connection);
     leaving.await.unwrap();
 }

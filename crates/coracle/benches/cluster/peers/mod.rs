@@ -51,7 +51,8 @@ pub fn rounds() -> Range<usize> {
 /// The same measures of each of `SIDES`, several times.
 fn in_turns<const SIDES: usize>(measure: impl Fn(usize) -> Vec<f64>) -> [Vec<Samples>; SIDES] {
     let mut sides = [const { Vec::<Samples>::new() }; SIDES];
-    for side in rounds().flat_map(|_| 0..SIDES) {
+    // The peer first, since its set-up is the likelier to fail.
+    for side in rounds().flat_map(|_| (0..SIDES).rev()) {
         let figures = measure(side);
         sides[side].resize_with(figures.len(), Samples::default);
         sides[side].iter_mut().zip(figures).for_each(|(samples, figure)| samples.0.push(figure));

@@ -59,6 +59,7 @@ if [ $# = 1 ]; then
         --tls-cert-file admin.crt --tls-private-key-file admin.key \
         --service-account-key-file ca.crt --service-account-signing-key-file ca.key --service-account-issuer stock
 fi
+until [ -S /run/containerd/containerd.sock ]; do sleep 0.05; done
 for image in /root/pause.tar /var/lib/coracle/agent/images/busybox.tar; do
     ctr --namespace k8s.io images import --local $image
 done
