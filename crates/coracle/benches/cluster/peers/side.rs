@@ -98,7 +98,8 @@ impl Side {
                 "{ctr} --namespace k8s.io images import --local /var/lib/traefik.tar; rm /var/lib/traefik.tar"
             ));
             desk.sh(&format!(
-                "$HELM install traefik {CHART} -n kube-system --set-string image.repository=example.test/traefik,image.tag=1"
+                "cp -r {CHART} /tmp/chart; cd /tmp/chart; cp values.yaml defaults.yaml
+                 $HELM install traefik . -n kube-system --set-string image.repository=example.test/traefik,image.tag=1"
             ));
         }
         desk.apply(INGRESS);
