@@ -12,6 +12,7 @@ pub mod kernel;
 pub mod lock;
 pub mod memory;
 pub mod mounts;
+pub mod mutex;
 pub mod panics;
 pub mod process;
 pub mod proxy;

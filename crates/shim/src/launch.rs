@@ -12,13 +12,11 @@ use coracle_host::kernel;
 use rustix::fs::{Mode, OFlags};
 
 use crate::bundle::Spec;
-use crate::{Error, service};
+use crate::{Error, SOCKETS_DIR, service};
 
 /// The name by which containerd runs Coracle as a shim.
 pub const NAME: &str = "containerd-shim-coracle-v2";
 const UPSTREAM: &str = "containerd-shim-runc-v2";
-/// Upstream's too, so that either shim finds the one that a pod has.
-const SOCKETS_DIR: &str = "/run/containerd/s";
 const SERVE: &str = "serve";
 
 /// `arguments` are those after the program's name.

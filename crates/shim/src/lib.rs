@@ -1,6 +1,6 @@
 //! A shim for containerd: the process that stays with a pod's containers, and reaps, reports and relays for them.
 //!
-//! It does what containerd's own shim does for the kubelet, on one thread and in a third of the memory. What is rare it
+//! It does what containerd's own shim does for the kubelet, on one thread and in less memory. What is rare it
 //! leaves to that one: whole pods that have a user namespace or may be checkpointed, and cleaning up after a shim.
 
 mod bundle;
@@ -19,9 +19,10 @@ mod service;
 mod stdio;
 mod terminal;
 
+use coracle_host::mutex::lock;
+
 pub use self::error::Error;
 pub use self::launch::{NAME, run};
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+/// Upstream's too, so that either shim finds the one that a pod has. A bundle's path is too long for a socket's.
+const SOCKETS_DIR: &str = "/run/containerd/s";

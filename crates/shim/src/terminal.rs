@@ -17,11 +17,10 @@ use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::SOCKETS_DIR;
 use crate::polling::polled;
 use crate::stdio::{Output, Relays, Streams};
 
-/// A bundle's path is too long for a socket's.
-const SOCKETS_DIR: &str = "/run/containerd/s";
 /// How soon output is seen from a process that has closed its terminal and opened it again.
 const REOPENING_TIME: Duration = Duration::from_millis(100);
 

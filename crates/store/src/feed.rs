@@ -5,9 +5,10 @@
 //! a watch that a commit does not concern is moved without waking its task.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use coracle_etcd_api::mvccpb::Event;
+pub(crate) use coracle_host::mutex::lock;
 use prost::Message;
 use tokio::sync::Notify;
 
@@ -16,11 +17,6 @@ use crate::key_range::KeyRange;
 const BUFFER_BYTES: usize = 2 << 20;
 /// A chunk ends with the revision that takes it past this size.
 pub(crate) const CHUNK_BYTES: usize = 128 << 10;
-
-/// Nothing that is guarded here is left half changed by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// All of a watch's events from its cursor up to and including a revision.
 #[derive(Debug)]

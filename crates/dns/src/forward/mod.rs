@@ -12,9 +12,10 @@ mod upstreams;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
+use coracle_host::mutex::lock;
 use coracle_host::shares::{Place, Shares};
 use hickory_proto::op::Message;
 use hickory_proto::rr::{Name, RecordType};
@@ -229,10 +230,6 @@ fn usable(upstreams: Vec<SocketAddr>, own_addresses: &[SocketAddr]) -> Vec<Socke
         }
     }
     usable
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

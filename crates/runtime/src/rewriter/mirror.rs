@@ -1,9 +1,10 @@
 //! Requests to one mirror, with its logins and its redirects.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use coracle_errors::explain;
+use coracle_host::mutex::lock;
 use http::header::{self, AUTHORIZATION, HeaderName, LOCATION};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use reqwest::{Body, Client, Url};
@@ -140,8 +141,4 @@ impl Mirror {
 
 fn only(names: &[HeaderName], headers: &HeaderMap) -> HeaderMap {
     headers.iter().filter(|(name, _)| names.contains(name)).map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
